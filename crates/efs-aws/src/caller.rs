@@ -1,0 +1,56 @@
+//! One AWS call from first attempt to last.
+
+use std::error::Error;
+use std::time::Duration;
+
+use aws_sdk_efs::error::{ProvideErrorMetadata, SdkError};
+use efs_core::cloud::{CloudError, CloudErrorKind as Kind, Lane};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::errors::translate;
+use crate::pacer::Pacer;
+
+/// No attempt starts later than this after the call began.
+const PATIENCE: Duration = Duration::from_secs(45);
+const TRANSIENT_RETRIES: u32 = 2;
+
+/// Retries in place of the SDK, which would hide that an earlier attempt may have taken effect,
+/// and whose retry budget runs dry under sustained throttling.
+#[derive(Default)]
+pub struct Caller {
+    pacer: Pacer,
+}
+
+impl Caller {
+    pub async fn call<T, E, Attempt>(
+        &self,
+        action: &'static str,
+        lane: Lane,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, CloudError>
+    where
+        Attempt: Future<Output = Result<T, SdkError<E>>>,
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let deadline = Instant::now() + PATIENCE;
+        let (mut may_have_acted, mut retries) = (false, 0);
+        while let Ok(ticket) = timeout_at(deadline, self.pacer.admit(lane)).await {
+            let error = match attempt().await {
+                Ok(output) => return Ok(output),
+                Err(error) => translate(action, &error),
+            };
+            tracing::debug!(%error, "an AWS call failed");
+            may_have_acted |= error.may_have_acted;
+            match error.kind {
+                Kind::Throttled => self.pacer.throttled(ticket),
+                Kind::Transient if retries < TRANSIENT_RETRIES => {
+                    retries += 1;
+                    sleep(Duration::from_millis(fastrand::u64(25..50) << retries)).await;
+                }
+                _ => return Err(CloudError { may_have_acted, ..error }),
+            }
+        }
+        let message = format!("AWS throttled it for {} s", PATIENCE.as_secs());
+        Err(CloudError { action, kind: Kind::Throttled, message, may_have_acted })
+    }
+}

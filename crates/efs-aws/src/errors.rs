@@ -1,0 +1,56 @@
+//! From the SDK's errors to ours.
+
+use std::error::Error;
+
+use aws_sdk_efs::error::{ProvideErrorMetadata, SdkError};
+use efs_core::cloud::{CloudError, CloudErrorKind as Kind};
+
+pub fn translate<E>(action: &'static str, error: &SdkError<E>) -> CloudError
+where
+    E: ProvideErrorMetadata + Error + 'static,
+{
+    let (kind, may_have_acted, message) = match error {
+        SdkError::ServiceError(reply) => {
+            let status = reply.raw().status().as_u16();
+            let code = error.code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
+            let message = format!("{code}: {}", error.message().unwrap_or("no message"));
+            (kind_of(&code, status), status >= 500, message)
+        }
+        SdkError::ConstructionFailure(_) => (Kind::Rejected, false, causes(error)),
+        // Neither the network nor a timeout: the request could not be signed.
+        SdkError::DispatchFailure(failure) if failure.is_other() && is_about_credentials(error) => {
+            (Kind::Unauthenticated, false, causes(error))
+        }
+        _ => (Kind::Transient, true, causes(error)),
+    };
+    CloudError { action, kind, message, may_have_acted }
+}
+
+/// The code decides, not the status: EFS throttles with 400, and reports its quota with 403.
+fn kind_of(code: &str, status: u16) -> Kind {
+    match code {
+        "ThrottlingException" | "Throttling" | "TooManyRequestsException" => Kind::Throttled,
+        "AccessDeniedException" | "AccessDenied" => Kind::Denied,
+        "FileSystemNotFound" => Kind::FileSystemNotFound,
+        "AccessPointNotFound" => Kind::AccessPointNotFound,
+        "AccessPointLimitExceeded" => Kind::QuotaExceeded,
+        "BadRequest" | "ValidationException" => Kind::Rejected,
+        _ => match status {
+            429 => Kind::Throttled,
+            401 | 403 => Kind::Unauthenticated,
+            _ => Kind::Transient,
+        },
+    }
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn is_about_credentials(error: &(dyn Error + 'static)) -> bool {
+    chain(error).any(<dyn Error>::is::<aws_credential_types::provider::error::CredentialsError>)
+}
+
+fn causes(error: &(dyn Error + 'static)) -> String {
+    chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,182 @@
+//! Spaces calls out once AWS throttles, and not before.
+//!
+//! AWS publishes no rate, and other callers share it. So the pacer measures what AWS accepted
+//! in the second before a throttle, falls just below that, and speeds up until the next one.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use efs_core::cloud::Lane;
+use parking_lot::Mutex;
+use tokio::sync::Mutex as Queue;
+use tokio::time::{Instant, sleep_until};
+
+const WINDOW: Duration = Duration::from_secs(1);
+/// After this long without a throttle, calls are unpaced again.
+const RECOVERY: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Pacer {
+    // Only the head of each lane waits at the gate, and the gate is fair: the lanes alternate
+    // however long either is.
+    creates: Queue<()>,
+    deletes: Queue<()>,
+    gate: Queue<()>,
+    state: Mutex<State>,
+}
+
+/// Proof of admission, to hand back if the call is throttled.
+#[derive(Clone, Copy)]
+pub struct Ticket(Instant);
+
+#[derive(Default)]
+struct State {
+    /// When each recent call was sent, less those known to have been throttled.
+    accepted: VecDeque<Instant>,
+    last_sent: Option<Instant>,
+    throttle: Option<Throttle>,
+}
+
+struct Throttle {
+    at: Instant,
+    calls_per_second: f64,
+}
+
+impl Pacer {
+    /// Waits for a turn. Dropping the future gives the turn up.
+    pub async fn admit(&self, lane: Lane) -> Ticket {
+        let _lane = match lane {
+            Lane::Create => self.creates.lock().await,
+            Lane::Delete => self.deletes.lock().await,
+        };
+        let _gate = self.gate.lock().await;
+        loop {
+            let turn = self.state.lock().try_send(Instant::now());
+            match turn {
+                Ok(ticket) => return ticket,
+                Err(due) => sleep_until(due).await,
+            }
+        }
+    }
+
+    pub fn throttled(&self, Ticket(sent): Ticket) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        if let Some(position) = state.accepted.iter().rposition(|&at| at == sent) {
+            state.accepted.remove(position);
+        }
+        state.trim(now);
+        let accepted = u32::try_from(state.accepted.len()).unwrap_or(u32::MAX);
+        if state.interval(now).is_none() {
+            tracing::info!("AWS is throttling; calls are paced until it stops");
+        }
+        state.throttle = Some(Throttle { at: now, calls_per_second: accepted.max(1).into() });
+    }
+}
+
+impl State {
+    fn try_send(&mut self, now: Instant) -> Result<Ticket, Instant> {
+        let due = self.last_sent.zip(self.interval(now)).map(|(last, interval)| last + interval);
+        if let Some(due) = due.filter(|&due| due > now) {
+            return Err(due);
+        }
+        self.trim(now);
+        self.accepted.push_back(now);
+        self.last_sent = Some(now);
+        Ok(Ticket(now))
+    }
+
+    /// Lingers near the measured rate, then climbs fast in case the throttle was a passing one.
+    fn interval(&self, now: Instant) -> Option<Duration> {
+        let throttle = self.throttle.as_ref().filter(|throttle| now - throttle.at < RECOVERY)?;
+        let seconds = (now - throttle.at).as_secs_f64();
+        let growth = 0.9 + 0.05 * seconds + 0.01 * seconds.powi(3);
+        Some(Duration::from_secs_f64(1.0 / (throttle.calls_per_second * growth)))
+    }
+
+    fn trim(&mut self, now: Instant) {
+        while self.accepted.front().is_some_and(|&sent| now - sent > WINDOW) {
+            self.accepted.pop_front();
+        }
+    }
+}
+
+/// These run on tokio's virtual clock, so their times are exact.
+#[cfg(test)]
+mod tests {
+    use futures::future::{join, join_all};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// A token bucket that answers after 50 ms.
+    struct Service {
+        pacer: Pacer,
+        rate: f64,
+        bucket: Mutex<(f64, Instant)>,
+        throttled: Mutex<u32>,
+    }
+
+    impl Service {
+        fn allowing(rate: f64) -> Self {
+            let bucket = Mutex::new((rate, Instant::now()));
+            Self { pacer: Pacer::default(), rate, bucket, throttled: Mutex::new(0) }
+        }
+
+        fn take_token(&self) -> bool {
+            let (tokens, filled) = &mut *self.bucket.lock();
+            *tokens = (*tokens + filled.elapsed().as_secs_f64() * self.rate).min(self.rate);
+            *filled = Instant::now();
+            let is_allowed = *tokens >= 1.0;
+            *tokens -= f64::from(u8::from(is_allowed));
+            is_allowed
+        }
+
+        /// How long `count` concurrent calls take to get through.
+        async fn serve(&self, count: usize, lane: Lane) -> Duration {
+            let start = Instant::now();
+            join_all((0..count).map(|_| async {
+                loop {
+                    let ticket = self.pacer.admit(lane).await;
+                    let is_allowed = self.take_token();
+                    sleep(Duration::from_millis(50)).await;
+                    if is_allowed {
+                        break;
+                    }
+                    *self.throttled.lock() += 1;
+                    self.pacer.throttled(ticket);
+                }
+            }))
+            .await;
+            start.elapsed()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_waits_until_aws_throttles() {
+        assert_eq!(Service::allowing(1e6).serve(500, Lane::Create).await.as_millis(), 50);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn settles_near_the_allowed_rate_and_then_recovers() {
+        let mut service = Service::allowing(10.0);
+        let took = service.serve(100, Lane::Create).await;
+        assert!(took < Duration::from_secs(11), "{took:?} against a floor of 9 s");
+        assert!(*service.throttled.lock() < 100, "the first burst alone accounts for 90");
+
+        sleep(RECOVERY).await;
+        service.rate = 1e6;
+        assert_eq!(service.serve(500, Lane::Create).await.as_millis(), 50);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn creates_pass_a_backlog_of_deletes() {
+        let service = Service::allowing(5.0);
+        let late_creates = async {
+            sleep(Duration::from_secs(2)).await;
+            service.serve(10, Lane::Create).await
+        };
+        let (deletes, creates) = join(service.serve(2000, Lane::Delete), late_creates).await;
+        assert!(creates < Duration::from_secs(6), "{creates:?}");
+        assert!(deletes < Duration::from_secs(450), "{deletes:?} against a floor of 401 s");
+    }
+}

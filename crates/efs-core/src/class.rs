@@ -1,0 +1,178 @@
+//! The parameters of a storage class.
+
+use std::collections::BTreeMap;
+
+use crate::directory::{ClaimNames, Layout};
+use crate::identity::IdentityRule;
+use crate::ids::FileSystemId;
+use crate::input::{BadInput, Parameters};
+
+/// A class's parameters, checked, with the claim's names that a provisioner adds to them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct VolumeClass {
+    pub file_system: FileSystemId,
+    pub identity: IdentityRule,
+    /// The root directory's mode, as 3 or 4 octal digits.
+    pub permissions: String,
+    pub layout: Layout,
+    pub reuse_access_point: bool,
+    pub enable_tagging: bool,
+    pub enforce_zone_affinity: bool,
+    pub encrypt_in_transit: Option<bool>,
+    pub claim: ClaimNames,
+    /// What the class's author should hear about, though the class works.
+    pub warnings: Vec<String>,
+}
+
+impl VolumeClass {
+    pub fn parse(map: &BTreeMap<String, String>) -> Result<Self, BadInput> {
+        let mut parameters = Parameters::new(map);
+        parameters.optional("provisioningMode", |mode| {
+            let is_supported = mode.eq_ignore_ascii_case("efs-ap");
+            is_supported.then_some(()).ok_or("this release provisions \"efs-ap\" only".to_owned())
+        })?;
+        for reference in ["fileSystemIdConfigRef", "fileSystemIdSecretRef"] {
+            let remedy = "this release does not follow references; set fileSystemId";
+            parameters.optional::<()>(reference, |_| Err(remedy.into()))?;
+        }
+        // It chooses among another account's mount targets, and means nothing in our own.
+        parameters.text("az")?;
+        let file_system = parameters.optional("fileSystemId", FileSystemId::parse)?;
+        let identity = IdentityRule::take_from(&mut parameters)?;
+        let permissions = parameters.optional("directoryPerms", parse_permissions)?;
+        let layout = Layout::take_from(&mut parameters)?;
+        let reuse_access_point = parameters.boolean("reuseAccessPoint")?.unwrap_or(false);
+        let enable_tagging = parameters.boolean("enableTagging")?.unwrap_or(true);
+        let enforce_zone_affinity = parameters.boolean("enforceZoneAffinity")?.unwrap_or(false);
+        let encrypt_in_transit = parameters.boolean("encryptInTransit")?;
+        let claim = ClaimNames::take_from(&mut parameters)?;
+        parameters.skip_prefixed("csi.storage.k8s.io/");
+
+        let warnings = unknown_key_warnings(&parameters);
+        let file_system = file_system.ok_or_else(|| {
+            let remedy = "set it to an id such as fs-0123456789abcdef0".to_owned();
+            BadInput::missing("fileSystemId", [vec![remedy], warnings.clone()].concat().join("; "))
+        })?;
+        Ok(Self {
+            file_system,
+            identity,
+            permissions: permissions.unwrap_or_else(|| "700".into()),
+            layout,
+            reuse_access_point,
+            enable_tagging,
+            enforce_zone_affinity,
+            encrypt_in_transit,
+            claim,
+            warnings,
+        })
+    }
+}
+
+fn parse_permissions(text: &str) -> Result<String, String> {
+    let digits = text.strip_prefix("0o").unwrap_or(text);
+    // `02775` is how `chmod` users spell `2775`.
+    let digits = digits.strip_prefix('0').filter(|rest| rest.len() == 4).unwrap_or(digits);
+    let is_mode = matches!(digits.len(), 3 | 4) && digits.bytes().all(|b| matches!(b, b'0'..=b'7'));
+    is_mode.then(|| digits.to_owned()).ok_or("use 3 or 4 octal digits, such as \"700\"".to_owned())
+}
+
+fn unknown_key_warnings(parameters: &Parameters) -> Vec<String> {
+    // The sidecar hands these older spellings of its own keys on to the driver.
+    let is_provisioners = |key: &str| {
+        key.eq_ignore_ascii_case("fstype") || (key.starts_with("csi") && key.contains("SecretName"))
+    };
+    (parameters.unknown())
+        .filter(|unknown| !is_provisioners(unknown.key))
+        .map(|unknown| {
+            let hint = unknown.nearest.map(|key| format!(" (did you mean {key}?)"));
+            format!("unknown parameter {:?} is ignored{}", unknown.key, hint.unwrap_or_default())
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+    use crate::input::map;
+
+    const FS: &str = "fs-0123456789abcdef0";
+
+    fn parse(extra: &[(&str, &str)]) -> Result<VolumeClass, BadInput> {
+        VolumeClass::parse(&map(&[&[("fileSystemId", FS)], extra].concat()))
+    }
+
+    #[rstest]
+    #[case::the_long_form(&[("provisioningMode", "efs-ap"), ("directoryPerms", "700")])]
+    #[case::shouted(&[("PROVISIONINGMODE", "EFS-AP")])]
+    #[case::spaces(&[(" directoryPerms ", " 700 ")])]
+    #[case::two_spellings_that_agree(&[("filesystemid", "FS-0123456789ABCDEF0")])]
+    #[case::root_base(&[("basePath", "/")])]
+    #[case::blanks(&[("uid", ""), ("fileSystemIdConfigRef", " ")])]
+    #[case::provisioners_keys(&[("fsType", "efs"), ("csiProvisionerSecretNamespace", "x")])]
+    #[case::zone_without_a_role(&[("az", "us-east-1a")])]
+    fn means_the_same_as_the_id_alone(#[case] extra: &[(&str, &str)]) {
+        assert_eq!(parse(extra), VolumeClass::parse(&map(&[("filesystemId", FS)])));
+    }
+
+    #[rstest]
+    #[case("0755", "0755")]
+    #[case("2771", "2771")]
+    #[case("02775", "2775")]
+    #[case("0o750", "750")]
+    fn reads_permissions(#[case] text: &str, #[case] expected: &str) {
+        assert_eq!(parse(&[("directoryPerms", text)]).unwrap().permissions, expected);
+    }
+
+    #[rstest]
+    #[case("provisioningMode", "efs-app", "\"efs-ap\"")]
+    #[case("fileSystemId", "vol-1", "fs-0123456789abcdef0, or its ARN")]
+    #[case("filesystemid", "fs-0123abcd", "fileSystemId is also set")]
+    #[case("fileSystemIdSecretRef", "a/b/c", "set fileSystemId")]
+    #[case("directoryPerms", "rwx", "octal")]
+    #[case("directoryPerms", "789", "octal")]
+    #[case("directoryPerms", "70", "octal")]
+    #[case("uid", "-1", "0 to 4294967295")]
+    #[case("gid", "4294967296", "0 to 4294967295")]
+    #[case("gidRangeStart", "0", "above 0")]
+    #[case("gidRangeStart", "1000", "gidRangeEnd is missing")]
+    #[case("gidRangeEnd", "1000", "gidRangeStart is missing")]
+    #[case("basePath", "/a/../..", "dot")]
+    #[case("ensureUniqueDirectory", "nope", "\"true\" or \"false\"")]
+    #[case("reuseAccessPoint", "yes", "\"true\" or \"false\"")]
+    #[case("csi.storage.k8s.io/pvc/name", "a/b", "object name")]
+    fn names_the_key_the_value_and_what_is_allowed(
+        #[case] key: &str,
+        #[case] value: &str,
+        #[case] allowed: &str,
+    ) {
+        let error = parse(&[(key, value)]).unwrap_err().to_string();
+        assert!(error.contains(&format!("{key} {value:?}")) && error.contains(allowed), "{error}");
+    }
+
+    #[test]
+    fn a_range_must_ascend() {
+        let error = parse(&[("gidRangeStart", "2000"), ("gidRangeEnd", "1000")]).unwrap_err();
+        assert!(error.to_string().contains("above gidRangeStart, which is 2000"), "{error}");
+    }
+
+    #[test]
+    fn an_unknown_key_warns_with_the_nearest_known_one() {
+        let class = parse(&[("directoryPerm", "755"), ("color", "blue")]).unwrap();
+        let expected = [
+            "unknown parameter \"color\" is ignored",
+            "unknown parameter \"directoryPerm\" is ignored (did you mean directoryPerms?)",
+        ];
+        assert_eq!(class.warnings, expected);
+    }
+
+    #[test]
+    fn a_misspelt_file_system_key_is_pointed_out() {
+        let error = VolumeClass::parse(&map(&[("fileSystem", FS)])).unwrap_err().to_string();
+        assert!(
+            error.contains("\"fileSystem\" is ignored (did you mean fileSystemId?)"),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,118 @@
+//! What provisioning needs from AWS.
+
+use async_trait::async_trait;
+
+use crate::identity::Identity;
+use crate::ids::{AccessPointId, ClientToken, FileSystemId};
+use crate::path::RootPath;
+use crate::tags::Tags;
+
+/// Access points in one account and region. Every call is bounded, and retries by itself what
+/// is worth retrying.
+#[async_trait]
+pub trait Cloud: Send + Sync {
+    async fn create_access_point(&self, new: &NewAccessPoint) -> Result<Creation, CloudError>;
+
+    /// `None` when AWS knows no such access point.
+    async fn describe_access_point(
+        &self,
+        id: &AccessPointId,
+        lane: Lane,
+    ) -> Result<Option<AccessPoint>, CloudError>;
+
+    /// The access points of a file system, less those on their way out.
+    async fn list_access_points(
+        &self,
+        file_system: &FileSystemId,
+        lane: Lane,
+    ) -> Result<Vec<Listed>, CloudError>;
+
+    /// Succeeds also when it was already gone.
+    async fn delete_access_point(&self, id: &AccessPointId) -> Result<(), CloudError>;
+
+    /// The zone of a One Zone file system; `None` for a Regional one.
+    async fn zone_of(&self, file_system: &FileSystemId) -> Result<Option<String>, CloudError>;
+}
+
+/// The kind of work that a call serves. While AWS throttles, the lanes take turns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    Create,
+    Delete,
+}
+
+#[derive(Debug, Clone)]
+pub struct NewAccessPoint {
+    pub file_system: FileSystemId,
+    pub token: ClientToken,
+    pub root: RootPath,
+    pub permissions: String,
+    pub identity: Identity,
+    pub tags: Tags,
+}
+
+#[derive(Debug)]
+pub enum Creation {
+    Made(AccessPoint),
+    /// The token is in use, perhaps on another file system or for another purpose.
+    TokenTaken(AccessPointId),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AccessPoint {
+    pub id: AccessPointId,
+    pub file_system: FileSystemId,
+    pub token: ClientToken,
+    pub root: String,
+    pub identity: Option<Identity>,
+    pub tags: Tags,
+    pub state: LifeCycle,
+}
+
+impl AccessPoint {
+    pub fn listed(&self) -> Listed {
+        Listed { id: self.id.clone(), token: self.token.clone(), identity: self.identity }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LifeCycle {
+    /// Available, or about to be.
+    Live,
+    Leaving,
+    Failed,
+}
+
+/// As much of an access point as is worth keeping for each of 10,000.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listed {
+    pub id: AccessPointId,
+    pub token: ClientToken,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{action} failed: {message}")]
+pub struct CloudError {
+    /// The IAM action, such as `elasticfilesystem:CreateAccessPoint`.
+    pub action: &'static str,
+    pub kind: CloudErrorKind,
+    pub message: String,
+    /// Whether some attempt got no clear answer, so that AWS may have acted on it.
+    pub may_have_acted: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CloudErrorKind {
+    Denied,
+    /// No credentials, or ones that AWS does not know.
+    Unauthenticated,
+    FileSystemNotFound,
+    AccessPointNotFound,
+    QuotaExceeded,
+    /// AWS refused the request as malformed.
+    Rejected,
+    Throttled,
+    /// Worth trying again later.
+    Transient,
+}

@@ -1,0 +1,253 @@
+//! Where on the file system a class puts each volume.
+
+use crate::digest::sha256_hex;
+use crate::input::{BadInput, Parameters};
+use crate::path::{self, RootPath};
+
+const PATTERN_KEY: &str = "subPathPattern";
+const UUID: &str = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
+
+/// What a provisioner says of the claim behind a request.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClaimNames {
+    pub pv: Option<String>,
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+}
+
+impl ClaimNames {
+    pub const PV_KEY: &str = "csi.storage.k8s.io/pv/name";
+    pub const NAME_KEY: &str = "csi.storage.k8s.io/pvc/name";
+    pub const NAMESPACE_KEY: &str = "csi.storage.k8s.io/pvc/namespace";
+    pub(crate) const REMEDY: &str = "run the provisioner with --extra-create-metadata";
+
+    pub(crate) fn take_from(parameters: &mut Parameters) -> Result<Self, BadInput> {
+        // A name becomes part of a path and of a tag, and must not be able to add to either.
+        let parse = |text: &str| {
+            let is_name = text.len() <= 253
+                && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+            is_name.then(|| text.to_owned()).ok_or("use a Kubernetes object name".to_owned())
+        };
+        Ok(Self {
+            pv: parameters.optional(Self::PV_KEY, parse)?,
+            name: parameters.optional(Self::NAME_KEY, parse)?,
+            namespace: parameters.optional(Self::NAMESPACE_KEY, parse)?,
+        })
+    }
+}
+
+/// `basePath`, `subPathPattern` and `ensureUniqueDirectory`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Layout {
+    pub base: RootPath,
+    pattern: Option<Pattern>,
+    is_unique: bool,
+}
+
+impl Layout {
+    pub(crate) fn take_from(parameters: &mut Parameters) -> Result<Self, BadInput> {
+        Ok(Self {
+            base: parameters.optional("basePath", RootPath::parse)?.unwrap_or_default(),
+            pattern: parameters.optional_or_blank(PATTERN_KEY, Pattern::parse)?,
+            is_unique: parameters.boolean("ensureUniqueDirectory")?.unwrap_or(true),
+        })
+    }
+
+    /// The directory of the volume `name`: the same on every attempt.
+    pub fn directory(&self, name: &str, claim: &ClaimNames) -> Result<RootPath, BadInput> {
+        let Some(pattern) = &self.pattern else {
+            return self.base.join_shortened(&leaf_for(name)).map_err(|rule| {
+                let rule = format!("with the volume's own directory below it, {rule}");
+                BadInput::value("basePath", &self.base.to_string(), rule)
+            });
+        };
+        let invalid = |rule| BadInput::value(PATTERN_KEY, &pattern.text, rule);
+        let mut tail = pattern.expand(claim).map_err(invalid)?;
+        if self.is_unique {
+            if !tail.is_empty() && !tail.ends_with('/') {
+                tail.push('-');
+            }
+            tail.push_str(&unique_suffix(name));
+        }
+        self.base
+            .join_shortened(&tail)
+            .map_err(|rule| invalid(format!("it gives {tail:?}: {rule}")))
+    }
+
+    /// Whether `path` is what this layout gives a claim called `claim`, but only in a namespace
+    /// other than `namespace`.
+    pub fn shows_other_namespace(&self, path: &str, namespace: &str, claim: &str) -> bool {
+        let matches = |namespace: &str| self.could_give(path, namespace, claim);
+        matches("[a-z0-9-]+") && !matches(&regex_lite::escape(namespace))
+    }
+
+    fn could_give(&self, path: &str, namespace_regex: &str, claim: &str) -> bool {
+        let Some(pattern) = &self.pattern else { return false };
+        let tail: String = (pattern.pieces.iter())
+            .map(|piece| match piece {
+                Piece::Literal(text) => regex_lite::escape(text),
+                Piece::ClaimName => regex_lite::escape(claim),
+                Piece::Namespace => namespace_regex.to_owned(),
+                Piece::PvName => format!("pvc-{UUID}"),
+            })
+            .collect();
+        let whole = format!("{}/{tail}", regex_lite::escape(&self.base.to_string()));
+        let whole: Vec<_> = path::components(&whole).filter(|part| *part != r"\.").collect();
+        regex_lite::Regex::new(&format!("^/{}(/?-?{UUID})?$", whole.join("/")))
+            .is_ok_and(|regex| regex.is_match(path))
+    }
+}
+
+/// The name itself, unless it would be more or less than one directory.
+fn leaf_for(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    if is_plain { name.to_owned() } else { format!("volume-{}", unique_suffix(name)) }
+}
+
+/// The claim's UID where the name holds one, else a hash in the same shape.
+fn unique_suffix(name: &str) -> String {
+    let is_uid = |text: &&str| {
+        text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+            && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+    };
+    name.strip_prefix("pvc-").filter(is_uid).map_or_else(
+        || {
+            let hex = sha256_hex(name);
+            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..32]].join("-")
+        },
+        str::to_owned,
+    )
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Pattern {
+    text: String,
+    pieces: Vec<Piece>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Piece {
+    Literal(String),
+    ClaimName,
+    Namespace,
+    PvName,
+}
+
+impl Pattern {
+    fn parse(text: &str) -> Result<Self, String> {
+        let allowed = "the variables are ${.PVC.name}, ${.PVC.namespace} and ${.PV.name}";
+        let mut pieces = Vec::new();
+        let mut rest = text;
+        while let Some((literal, opened)) = rest.split_once("${") {
+            let (variable, after) =
+                opened.split_once('}').ok_or_else(|| format!("a ${{ is not closed; {allowed}"))?;
+            pieces.push(Piece::Literal(literal.to_owned()));
+            pieces.push(match variable.trim().to_ascii_lowercase().as_str() {
+                ".pvc.name" => Piece::ClaimName,
+                ".pvc.namespace" => Piece::Namespace,
+                ".pv.name" => Piece::PvName,
+                _ => return Err(format!("${{{variable}}} is unknown; {allowed}")),
+            });
+            rest = after;
+        }
+        pieces.push(Piece::Literal(rest.to_owned()));
+        Ok(Self { text: text.to_owned(), pieces })
+    }
+
+    /// A missing name is an error: as an empty string it would give every claim one directory.
+    fn expand(&self, claim: &ClaimNames) -> Result<String, String> {
+        let texts = self.pieces.iter().map(|piece| match piece {
+            Piece::Literal(text) => Some(text.as_str()),
+            Piece::ClaimName => claim.name.as_deref(),
+            Piece::Namespace => claim.namespace.as_deref(),
+            Piece::PvName => claim.pv.as_deref(),
+        });
+        let expanded: Option<String> = texts.collect();
+        expanded
+            .ok_or_else(|| format!("the request does not name the claim; {}", ClaimNames::REMEDY))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+    use crate::input::map;
+
+    const UID: &str = "11111111-2222-3333-4444-555555555555";
+
+    fn layout(pattern: &str, is_unique: bool) -> Result<Layout, BadInput> {
+        let unique = is_unique.to_string();
+        let pairs =
+            [("basePath", "base/"), (PATTERN_KEY, pattern), ("ensureUniqueDirectory", &unique)];
+        Layout::take_from(&mut Parameters::new(&map(&pairs)))
+    }
+
+    fn directory(pattern: &str, is_unique: bool) -> Result<String, BadInput> {
+        let pv = format!("pvc-{UID}");
+        let claim = ClaimNames {
+            pv: Some(pv.clone()),
+            name: Some("data".into()),
+            namespace: Some("a".into()),
+        };
+        Ok(layout(pattern, is_unique)?.directory(&pv, &claim)?.to_string().replace(UID, "UID"))
+    }
+
+    #[rstest]
+    #[case("${.PVC.namespace}/${.PVC.name}", false, "/base/a/data")]
+    #[case("${.PVC.namespace}/${.PVC.name}", true, "/base/a/data-UID")]
+    #[case("/x-${.PV.name}-${ .pvc.name }/", false, "/base/x-pvc-UID-data")]
+    #[case("${.PVC.namespace}/", true, "/base/a/UID")]
+    #[case("", true, "/base/UID")]
+    #[case("/", false, "/base")]
+    fn expands_a_pattern(#[case] pattern: &str, #[case] is_unique: bool, #[case] expected: &str) {
+        assert_eq!(directory(pattern, is_unique).unwrap(), expected);
+    }
+
+    #[rstest]
+    #[case("${.PVC.nmae}", "${.PVC.nmae} is unknown")]
+    #[case("${.PVC.name", "not closed")]
+    #[case("x}", "'}' is not allowed")]
+    #[case("../y", "start with a dot")]
+    #[case("a/b/c/d", "5 directories deep")]
+    fn refuses_a_bad_pattern(#[case] pattern: &str, #[case] reason: &str) {
+        let error = directory(pattern, true).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("invalid subPathPattern {pattern:?}")), "{error}");
+        assert!(error.contains(reason), "{error}");
+    }
+
+    #[test]
+    fn a_pattern_needs_the_names_that_it_uses() {
+        let layout = layout("${.PVC.name}", false).unwrap();
+        let error = layout.directory("pvc-1", &ClaimNames::default()).unwrap_err();
+        assert!(error.to_string().contains("--extra-create-metadata"), "{error}");
+    }
+
+    #[rstest]
+    fn any_volume_name_is_one_directory(#[values("a/b", "..", ".", "$x", "pvc-1")] name: &str) {
+        let layout = Layout::take_from(&mut Parameters::new(&map(&[]))).unwrap();
+        let directory = layout.directory(name, &ClaimNames::default()).unwrap().to_string();
+        assert_eq!(path::components(&directory).count(), 1, "{directory}");
+    }
+
+    #[rstest]
+    #[case::own("${.PVC.namespace}/${.PVC.name}", "/base/a/data", false)]
+    #[case::other("${.PVC.namespace}/${.PVC.name}", "/base/b/data", true)]
+    #[case::other_with_suffix("./${.PVC.namespace}/${.PVC.name}", "/base/b/data-UID", true)]
+    #[case::own_with_suffix("${.PVC.namespace}", "/base/a-UID", false)]
+    #[case::longer_name("${.PVC.namespace}-${.PVC.name}", "/base/a-b-data", true)]
+    #[case::beside_a_pv_name("${.PVC.namespace}/${.PV.name}", "/base/b/pvc-UID", true)]
+    #[case::pattern_says_nothing("${.PVC.name}", "/base/data", false)]
+    #[case::made_by_another_pattern("${.PVC.namespace}/${.PVC.name}", "/base/pvc-UID", false)]
+    fn reads_the_namespace_off_a_path(
+        #[case] pattern: &str,
+        #[case] path: &str,
+        #[case] other: bool,
+    ) {
+        let layout = layout(pattern, true).unwrap();
+        assert_eq!(layout.shows_other_namespace(&path.replace("UID", UID), "a", "data"), other);
+    }
+}

@@ -1,0 +1,179 @@
+//! Volume handles: `[type:]file-system[:[path][:[access-point]]]`.
+
+use crate::ids::{AccessPointId, FileSystemId};
+use crate::input::BadInput;
+use crate::path;
+
+/// The AWS service behind a volume.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Efs,
+    S3Files,
+}
+
+impl Service {
+    /// The handle's prefix, which is also the type given to `mount -t`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Efs => "efs",
+            Self::S3Files => "s3files",
+        }
+    }
+}
+
+/// A handle in any form that a release of aws-efs-csi-driver has read.
+///
+/// It has no `Display` on purpose: kubelet tells volumes apart by their handles' spelling, so a
+/// stored handle is never rewritten.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct VolumeHandle {
+    pub service: Service,
+    /// An id or a DNS name. Old releases checked only the prefix, so it may be neither.
+    pub host: String,
+    pub path: Option<String>,
+    pub access_point: Option<String>,
+}
+
+impl VolumeHandle {
+    pub fn parse(text: &str) -> Result<Self, BadInput> {
+        let invalid = |problem: &str| {
+            let form = "use fs-ID, fs-ID:/path, fs-ID::fsap-ID or fs-ID:/path:fsap-ID";
+            BadInput::value("volume handle", text, format!("{problem}; {form}"))
+        };
+        let (service, rest) = match text.split_once(':') {
+            Some(("efs", rest)) => (Service::Efs, rest),
+            Some(("s3files", rest)) => (Service::S3Files, rest),
+            _ => (Service::Efs, text),
+        };
+        let mut fields = rest.split(':');
+        let mut next = || fields.next().filter(|field| !field.is_empty());
+        let (host, path, access_point) = (next().unwrap_or_default(), next(), next());
+        if fields.next().is_some() {
+            return Err(invalid("it has too many colons"));
+        }
+        if file_system_label(host).is_none() {
+            return Err(invalid("it names no file system"));
+        }
+        if path.is_some_and(|path| path.contains(char::is_control)) {
+            return Err(invalid("its path holds a control character"));
+        }
+        if access_point.is_some_and(|id| !(id.starts_with("fsap-") && is_plain(id))) {
+            return Err(invalid("its last field is not an access point"));
+        }
+        Ok(Self {
+            service,
+            host: host.to_owned(),
+            path: path.map(path::clean),
+            access_point: access_point.map(str::to_owned),
+        })
+    }
+
+    /// The handle of a new access point: untyped, since Fargate and older nodes refuse `efs:`.
+    pub fn write(file_system: &FileSystemId, access_point: &AccessPointId) -> String {
+        format!("{file_system}::{access_point}")
+    }
+
+    pub fn file_system_id(&self) -> Option<FileSystemId> {
+        FileSystemId::parse(file_system_label(&self.host)?).ok()
+    }
+
+    pub fn access_point_id(&self) -> Option<AccessPointId> {
+        AccessPointId::parse(self.access_point.as_deref()?).ok()
+    }
+}
+
+/// Finds `fs-…` in an id, a DNS name, or a DNS name behind a zone label.
+fn file_system_label(host: &str) -> Option<&str> {
+    let is_safe = is_plain(host) && host.starts_with(|c: char| c.is_ascii_alphanumeric());
+    host.split('.').take(2).find(|label| label.starts_with("fs-")).filter(|_| is_safe)
+}
+
+/// Whether `text` is free of everything that could start another mount option.
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("fs-0123abcd", None, None)]
+    #[case("fs-0123abcd:", None, None)]
+    #[case("fs-0123abcd::", None, None)]
+    #[case("fs-0123abcd:/a", Some("/a"), None)]
+    #[case("fs-0123abcd:/a:", Some("/a"), None)]
+    #[case("fs-0123abcd://a/./b/../", Some("/a"), None)]
+    #[case("fs-0123abcd::fsap-89abcdef", None, Some("fsap-89abcdef"))]
+    #[case("fs-0123abcd:/a:fsap-89abcdef", Some("/a"), Some("fsap-89abcdef"))]
+    #[case("fs-0123abcd:fsap-89abcdef", Some("fsap-89abcdef"), None)]
+    fn reads_every_released_form(
+        #[case] text: &str,
+        #[case] path: Option<&str>,
+        #[case] access_point: Option<&str>,
+        #[values(("", Service::Efs), ("efs:", Service::Efs), ("s3files:", Service::S3Files))]
+        typed: (&str, Service),
+    ) {
+        let expected = VolumeHandle {
+            service: typed.1,
+            host: "fs-0123abcd".into(),
+            path: path.map(Into::into),
+            access_point: access_point.map(Into::into),
+        };
+        assert_eq!(VolumeHandle::parse(&format!("{}{text}", typed.0)), Ok(expected));
+    }
+
+    #[rstest]
+    #[case("fs-0123abcd.efs.us-east-1.amazonaws.com", Some("fs-0123abcd"))]
+    #[case("us-east-1a.fs-0123abcd.efs.us-east-1.amazonaws.com", Some("fs-0123abcd"))]
+    #[case("fs-abc", None)]
+    fn keeps_dns_names_and_loose_ids(#[case] host: &str, #[case] id: Option<&str>) {
+        let handle = VolumeHandle::parse(host).unwrap();
+        assert_eq!(handle.host, host);
+        assert_eq!(handle.file_system_id().as_ref().map(FileSystemId::as_str), id);
+    }
+
+    #[rstest]
+    fn refuses_the_rest(
+        #[values(
+            "",
+            "fake-vol-id",
+            "EFS:fs-0123abcd",
+            "efs:fs-0123abcd:::",
+            "fs-0123abcd:/a:b",
+            "fs-0123abcd,iam",
+            "fs-0123abcd iam",
+            "fs-0123abcd=x",
+            "-o.fs-0123abcd",
+            "fs-0123abcd::fsap-89abcdef,iam",
+            "fs-0123abcd:/a\n"
+        )]
+        text: &str,
+    ) {
+        let error = VolumeHandle::parse(text).unwrap_err().to_string();
+        assert!(error.contains(&format!("{text:?}")), "{error}");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_written_handle_reads_back(fs in "fs-[0-9a-f]{8,40}", ap in "fsap-[0-9a-f]{8,40}") {
+            let (fs, ap) = (FileSystemId::parse(&fs).unwrap(), AccessPointId::parse(&ap).unwrap());
+            let handle = VolumeHandle::parse(&VolumeHandle::write(&fs, &ap)).unwrap();
+            prop_assert_eq!((handle.file_system_id(), handle.access_point_id()), (Some(fs), Some(ap)));
+        }
+
+        #[test]
+        fn no_handle_can_smuggle_an_option(
+            text in "(efs:)?[-a.]{0,2}fs-[a1.,= é]{0,3}(:[/a,]{0,3}(:fsap-[a1,= ]{0,3})?)?",
+        ) {
+            let Ok(handle) = VolumeHandle::parse(&text) else { return Ok(()) };
+            let named = format!("{}{}", handle.host, handle.access_point.unwrap_or_default());
+            prop_assert!(!named.contains([',', '=', ' ', ':']) && !named.starts_with('-'));
+        }
+    }
+}

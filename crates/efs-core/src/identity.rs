@@ -1,0 +1,78 @@
+//! The POSIX identity that an access point enforces, and a class's rule for choosing it.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use crate::input::{BadInput, Parameters};
+
+const DEFAULT_RANGE: RangeInclusive<u32> = 50_000..=60_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.uid, self.gid)
+    }
+}
+
+/// Whichever of `uid` and `gid` is unset takes a number from `range`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct IdentityRule {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub range: RangeInclusive<u32>,
+}
+
+impl IdentityRule {
+    pub(crate) fn take_from(parameters: &mut Parameters) -> Result<Self, BadInput> {
+        let mut number = |key| {
+            let allowed = |_| format!("use a whole number from 0 to {}", u32::MAX);
+            parameters.optional(key, |text| text.parse::<u32>().map_err(allowed))
+        };
+        let (uid, gid) = (number("uid")?, number("gid")?);
+        let range = match (number("gidRangeStart")?, number("gidRangeEnd")?) {
+            (None, None) => DEFAULT_RANGE,
+            (Some(0), _) => Err(BadInput::value("gidRangeStart", "0", "use a number above 0"))?,
+            (Some(start), Some(end)) if start < end => start..=end,
+            (Some(start), Some(end)) => {
+                let allowed = format!("use a number above gidRangeStart, which is {start}");
+                Err(BadInput::value("gidRangeEnd", &end.to_string(), allowed))?
+            }
+            (Some(start), None) => Err(BadInput::missing(
+                "gidRangeEnd",
+                format!("gidRangeStart \"{start}\" needs it"),
+            ))?,
+            (None, Some(end)) => {
+                Err(BadInput::missing("gidRangeStart", format!("gidRangeEnd \"{end}\" needs it")))?
+            }
+        };
+        Ok(Self { uid, gid, range })
+    }
+
+    /// The identity, where the rule leaves nothing to allocate.
+    pub fn fixed(&self) -> Option<Identity> {
+        Some(Identity { uid: self.uid?, gid: self.gid? })
+    }
+
+    pub fn with_number(&self, number: u32) -> Identity {
+        Identity { uid: self.uid.unwrap_or(number), gid: self.gid.unwrap_or(number) }
+    }
+
+    /// Whether the rule could have given `identity`.
+    pub fn admits(&self, identity: Identity) -> bool {
+        let fits = |fixed: Option<u32>, id| fixed.map_or(self.range.contains(&id), |it| it == id);
+        fits(self.uid, identity.uid) && fits(self.gid, identity.gid)
+    }
+}
+
+impl fmt::Display for IdentityRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let range = format!("{} to {}", self.range.start(), self.range.end());
+        let show = |fixed: Option<u32>| fixed.map_or(range.clone(), |id| id.to_string());
+        write!(f, "uid {} and gid {}", show(self.uid), show(self.gid))
+    }
+}

@@ -1,0 +1,230 @@
+//! What is known of one file system's access points: their tokens, and the ids they hold.
+
+mod pool;
+
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
+
+use self::pool::NumberPool;
+use crate::cloud::Listed;
+use crate::identity::{Identity, IdentityRule};
+use crate::ids::{AccessPointId, ClientToken};
+
+/// Gives each allocated number to one live volume.
+///
+/// A number is reserved under its token before AWS is asked, and stays reserved while the
+/// answer is in doubt. Callers let only one create run for a token at a time.
+#[derive(Debug, Default)]
+pub struct AccessPointIndex {
+    entries: HashMap<ClientToken, Entry>,
+    uids: NumberPool,
+    gids: NumberPool,
+}
+
+#[derive(Debug)]
+struct Entry {
+    identity: Option<Identity>,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    /// A create is under way.
+    Reserved,
+    /// A create ended without a clear answer.
+    InDoubt { since: Instant },
+    /// `recorded` is when we learned of it, unless that was from a listing.
+    Exists { id: AccessPointId, recorded: Option<Instant> },
+}
+
+impl AccessPointIndex {
+    pub fn find(&self, token: &ClientToken) -> Option<&AccessPointId> {
+        match &self.entries.get(token)?.state {
+            State::Exists { id, .. } => Some(id),
+            State::Reserved | State::InDoubt { .. } => None,
+        }
+    }
+
+    /// When a create with this token last ended without a clear answer, if that still stands.
+    pub fn in_doubt_since(&self, token: &ClientToken) -> Option<Instant> {
+        match self.entries.get(token)?.state {
+            State::InDoubt { since } => Some(since),
+            State::Reserved | State::Exists { .. } => None,
+        }
+    }
+
+    /// Whether we made or saw this access point after `moment`, other than in a listing.
+    pub fn recorded_after(&self, id: &AccessPointId, moment: Instant) -> bool {
+        self.entries.values().any(|entry| {
+            matches!(&entry.state, State::Exists { id: known, recorded: Some(at) }
+                if known == id && *at > moment)
+        })
+    }
+
+    /// Takes an identity for `token`, or `None` if the range is full. A retry gets the one it had.
+    pub fn reserve(&mut self, token: &ClientToken, rule: &IdentityRule) -> Option<Identity> {
+        let pool = if rule.gid.is_none() { &self.gids } else { &self.uids };
+        let number_of = |it: Identity| if rule.gid.is_none() { it.gid } else { it.uid };
+        let earlier = (self.entries.get(token).and_then(|entry| entry.identity))
+            .filter(|&identity| rule.admits(identity) && pool.holders(number_of(identity)) == 1);
+        let fresh = || pool.next_free(&rule.range).map(|number| rule.with_number(number));
+        let identity = rule.fixed().or(earlier).or_else(fresh)?;
+        self.replace(token, Some(Entry { identity: Some(identity), state: State::Reserved }));
+        Some(identity)
+    }
+
+    /// Keeps a reservation until a listing settles whether AWS acted on it.
+    pub fn doubt(&mut self, token: &ClientToken, now: Instant) {
+        if let Some(Entry { state: state @ State::Reserved, .. }) = self.entries.get_mut(token) {
+            *state = State::InDoubt { since: now };
+        }
+    }
+
+    pub fn record(&mut self, access_point: Listed, now: Instant) {
+        self.insert(access_point, Some(now));
+    }
+
+    /// Drops a reservation that came to nothing, or an access point that is gone.
+    pub fn forget(&mut self, token: &ClientToken) {
+        self.replace(token, None);
+    }
+
+    /// Takes in a full listing. What we did after `complete_up_to` may be missing from it, and
+    /// is kept.
+    pub fn reconcile(&mut self, listing: Vec<Listed>, complete_up_to: Instant) {
+        let listed: HashSet<&ClientToken> = listing.iter().map(|it| &it.token).collect();
+        let is_newer = |entry: &Entry| match entry.state {
+            State::Reserved => true,
+            State::InDoubt { since: at } | State::Exists { recorded: Some(at), .. } => {
+                at > complete_up_to
+            }
+            State::Exists { recorded: None, .. } => false,
+        };
+        let vanished: Vec<ClientToken> = (self.entries.iter())
+            .filter(|(token, entry)| !listed.contains(token) && !is_newer(entry))
+            .map(|(token, _)| token.clone())
+            .collect();
+        for token in &vanished {
+            self.forget(token);
+        }
+        for access_point in listing {
+            // The listing may show a predecessor of what we are making, or have just made.
+            let is_superseded = self.entries.get(&access_point.token).is_some_and(|entry| {
+                is_newer(entry) && !matches!(entry.state, State::InDoubt { .. })
+            });
+            if !is_superseded {
+                self.insert(access_point, None);
+            }
+        }
+    }
+
+    fn insert(&mut self, Listed { id, token, identity }: Listed, recorded: Option<Instant>) {
+        self.replace(&token, Some(Entry { identity, state: State::Exists { id, recorded } }));
+    }
+
+    fn replace(&mut self, token: &ClientToken, new: Option<Entry>) {
+        let new_identity = new.as_ref().and_then(|entry| entry.identity);
+        if let Some(Identity { uid, gid }) = new_identity {
+            self.uids.hold(uid);
+            self.gids.hold(gid);
+        }
+        let old = match new {
+            Some(entry) => self.entries.insert(token.clone(), entry),
+            None => self.entries.remove(token),
+        };
+        if let Some(Entry { identity: Some(identity), state }) = old {
+            let was_used = matches!(state, State::Exists { .. }) && new_identity != Some(identity);
+            self.uids.release(identity.uid, was_used);
+            self.gids.release(identity.gid, was_used);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const RULE: IdentityRule = IdentityRule { uid: None, gid: None, range: 100..=107 };
+
+    fn token(number: u32) -> ClientToken {
+        ClientToken::for_volume(&number.to_string())
+    }
+
+    fn listed(number: u32, gid: u32) -> Listed {
+        let id = AccessPointId::parse(&format!("fsap-{number:08x}")).unwrap();
+        Listed { id, token: token(number), identity: Some(RULE.with_number(gid)) }
+    }
+
+    fn reserve(index: &mut AccessPointIndex, number: u32) -> u32 {
+        index.reserve(&token(number), &RULE).unwrap().gid
+    }
+
+    #[test]
+    fn a_retry_keeps_its_number_unless_another_volume_has_it() {
+        let (mut index, start) = (AccessPointIndex::default(), Instant::now());
+        let later = start + Duration::from_secs(1);
+        assert_eq!(reserve(&mut index, 1), 100);
+        index.doubt(&token(1), later);
+        assert_eq!(reserve(&mut index, 1), 100);
+        index.doubt(&token(1), later);
+        index.reconcile(vec![listed(2, 100)], start);
+        assert_eq!(reserve(&mut index, 1), 101);
+    }
+
+    #[test]
+    fn a_number_in_doubt_is_freed_only_by_a_listing_that_would_show_it() {
+        let (mut index, start) = (AccessPointIndex::default(), Instant::now());
+        let later = start + Duration::from_secs(1);
+        reserve(&mut index, 1);
+        index.doubt(&token(1), later);
+        index.reconcile(vec![], start);
+        assert_eq!(index.in_doubt_since(&token(1)), Some(later));
+        index.reconcile(vec![], later);
+        assert_eq!(reserve(&mut index, 2), 100);
+    }
+
+    #[test]
+    fn a_class_with_a_fixed_gid_still_gets_distinct_uids() {
+        let (mut index, rule) =
+            (AccessPointIndex::default(), IdentityRule { gid: Some(7), ..RULE });
+        let identities = [1, 2].map(|number| index.reserve(&token(number), &rule).unwrap());
+        assert_eq!(identities, [Identity { uid: 100, gid: 7 }, Identity { uid: 101, gid: 7 }]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// Creates that succeed, lose their reply or never arrive, among deletes and slow listings.
+        #[test]
+        fn no_two_live_volumes_share_a_gid(steps in prop::collection::vec((0..6u8, 0..10u32), 0..80)) {
+            let mut index = AccessPointIndex::default();
+            let mut aws: HashMap<u32, u32> = HashMap::new();
+            let mut now = Instant::now();
+            let mut listing = (now, Vec::new());
+            for (step, volume) in steps {
+                now += Duration::from_secs(1);
+                match step {
+                    0..=2 if index.find(&token(volume)).is_none() => {
+                        let Some(identity) = index.reserve(&token(volume), &RULE) else { continue };
+                        if step != 2 {
+                            aws.entry(volume).or_insert(identity.gid);
+                        }
+                        match step {
+                            0 => index.record(listed(volume, aws[&volume]), now),
+                            _ => index.doubt(&token(volume), now),
+                        }
+                    }
+                    3 if aws.remove(&volume).is_some() => index.forget(&token(volume)),
+                    4 => listing = (now, aws.iter().map(|(&v, &gid)| listed(v, gid)).collect()),
+                    5 => index.reconcile(listing.1.clone(), listing.0),
+                    _ => {}
+                }
+                prop_assert_eq!(aws.values().collect::<HashSet<_>>().len(), aws.len());
+            }
+        }
+    }
+}

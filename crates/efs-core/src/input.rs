@@ -1,0 +1,122 @@
+//! String maps as people type them, and the error that says what was wrong with one.
+
+use std::collections::BTreeMap;
+
+/// A value that a user must correct. Retrying cannot help.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BadInput {
+    #[error("invalid {key} {value:?}: {allowed}")]
+    Value { key: String, value: String, allowed: String },
+    #[error("{key} is missing: {remedy}")]
+    Missing { key: String, remedy: String },
+}
+
+impl BadInput {
+    pub fn value(key: &str, value: &str, allowed: impl Into<String>) -> Self {
+        Self::Value { key: key.into(), value: value.into(), allowed: allowed.into() }
+    }
+
+    pub fn missing(key: &str, remedy: impl Into<String>) -> Self {
+        Self::Missing { key: key.into(), remedy: remedy.into() }
+    }
+}
+
+/// A map whose keys ignore letter case and whose keys and values ignore surrounding space.
+///
+/// Reading a key consumes it, so what is left at the end is unknown to the reader.
+pub struct Parameters<'a> {
+    unread: Vec<(&'a str, &'a str)>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Parameters<'a> {
+    pub fn new(map: &'a BTreeMap<String, String>) -> Self {
+        let unread = map.iter().map(|(key, value)| (key.trim(), value.trim())).collect();
+        Self { unread, known: Vec::new() }
+    }
+
+    /// The parsed value of `key`, where a blank counts as absent. `parse` fails with what is allowed.
+    pub fn optional<T: PartialEq>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, BadInput> {
+        let parse = |text: &str| (!text.is_empty()).then(|| parse(text)).transpose();
+        Ok(self.optional_or_blank(key, parse)?.flatten())
+    }
+
+    /// Like [`Self::optional`], for a key whose blank value has a meaning.
+    pub fn optional_or_blank<T: PartialEq>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, BadInput> {
+        self.known.push(key);
+        let mut first: Option<(&str, &str, T)> = None;
+        for (spelling, text) in self.unread.extract_if(.., |(k, _)| k.eq_ignore_ascii_case(key)) {
+            let value = parse(text).map_err(|allowed| BadInput::value(key, text, allowed))?;
+            match &first {
+                Some((other, other_text, other_value)) if *other_value != value => {
+                    let remedy = format!("{other} is also set, to {other_text:?}; keep only one");
+                    return Err(BadInput::value(spelling, text, remedy));
+                }
+                Some(_) => {}
+                None => first = Some((spelling, text, value)),
+            }
+        }
+        Ok(first.map(|(_, _, value)| value))
+    }
+
+    pub fn text(&mut self, key: &'static str) -> Result<Option<String>, BadInput> {
+        self.optional(key, |text| Ok(text.to_owned()))
+    }
+
+    pub fn boolean(&mut self, key: &'static str) -> Result<Option<bool>, BadInput> {
+        self.optional(key, parse_bool)
+    }
+
+    /// Drops the keys that start with `prefix`, which belong to someone else.
+    pub fn skip_prefixed(&mut self, prefix: &str) {
+        self.unread.retain(|(key, _)| !key.starts_with(prefix));
+    }
+
+    /// The keys that nobody read.
+    pub fn unknown(&self) -> impl Iterator<Item = UnknownKey<'a>> {
+        self.unread.iter().map(|&(key, value)| UnknownKey {
+            key,
+            value,
+            nearest: nearest(key, self.known.iter().copied()),
+        })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnknownKey<'a> {
+    pub key: &'a str,
+    pub value: &'a str,
+    pub nearest: Option<&'static str>,
+}
+
+/// The candidate that `typed` is most likely a slip for, if any is close.
+pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    candidates
+        .map(|known| (strsim::normalized_damerau_levenshtein(&typed, &known.to_lowercase()), known))
+        .filter(|(similarity, _)| *similarity >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, known)| known)
+}
+
+/// Go's spellings of a boolean, which existing manifests use, in any letter case.
+pub fn parse_bool(text: &str) -> Result<bool, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" => Ok(true),
+        "false" | "f" | "0" => Ok(false),
+        _ => Err("use \"true\" or \"false\"".into()),
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+}

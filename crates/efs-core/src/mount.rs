@@ -1,0 +1,225 @@
+//! What to mount for a volume, and what publishing needs from the host.
+
+mod attributes;
+mod options;
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+
+use self::attributes::Attributes;
+pub use self::options::MountOptions;
+use crate::digest::sha256_hex;
+use crate::handle::{Service, VolumeHandle};
+use crate::input::BadInput;
+
+/// The read cache of S3 Files is left off in a container with less memory than this.
+const READ_CACHE_MEMORY: u64 = 30 << 30;
+
+/// Mounting on one host.
+#[async_trait]
+pub trait Mounter: Send + Sync {
+    /// Every mount point, found without touching any of them.
+    async fn mount_points(&self) -> io::Result<HashSet<PathBuf>>;
+
+    /// Runs the mount helper. It can report success with nothing mounted: check the table.
+    async fn mount(&self, spec: &MountSpec, at: &Path) -> io::Result<()>;
+
+    async fn bind(&self, source: &Path, target: &Path) -> io::Result<()>;
+
+    async fn unmount(&self, at: &Path) -> io::Result<()>;
+}
+
+/// What a node knows of itself that bears on a mount.
+#[derive(Debug, Clone, Default)]
+pub struct NodeFacts {
+    pub zone: Option<String>,
+    pub memory_limit: Option<u64>,
+}
+
+/// A volume as a publish request describes it.
+pub struct MountRequest<'a> {
+    pub handle: &'a VolumeHandle,
+    pub attributes: &'a BTreeMap<String, String>,
+    pub options: &'a [String],
+    pub read_only: bool,
+}
+
+/// The arguments of `mount`. Two pods may share a mount exactly when these are equal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MountSpec {
+    pub service: Service,
+    pub source: String,
+    pub options: MountOptions,
+}
+
+impl MountSpec {
+    pub fn new(
+        request: &MountRequest,
+        node: &NodeFacts,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, BadInput> {
+        let handle = request.handle;
+        let attributes = Attributes::parse(request.attributes, node.zone.as_deref())?;
+        let mut given = MountOptions::parse(request.options, warnings)?;
+        let access_point = access_point(handle, given.take("accesspoint"))?;
+        if given.take("tls").is_some() && !attributes.encrypt_in_transit {
+            let remedy = "the volume has encryptInTransit \"false\"; remove one of the two";
+            return Err(BadInput::value("mount option", "tls", remedy));
+        }
+        if handle.service == Service::S3Files {
+            check_s3_files(&attributes, &given)?;
+        }
+        if access_point.is_some() && !attributes.encrypt_in_transit {
+            warnings.push("encryptInTransit \"false\" is ignored: access points need TLS".into());
+        }
+
+        let mut options = MountOptions::default();
+        let flags = [
+            ("tls", attributes.encrypt_in_transit || access_point.is_some()),
+            ("crossaccount", attributes.cross_account),
+            ("ro", given.take("ro").is_some() || request.read_only),
+        ];
+        if let Some(address) = attributes.mount_target {
+            options.set("mounttargetip", Some(address.to_string()));
+        }
+        if access_point.is_some() {
+            options.set("accesspoint", access_point);
+        }
+        for (flag, _) in flags.into_iter().filter(|(_, is_set)| *is_set) {
+            options.set(flag, None);
+        }
+        options.extend(given);
+        let has_room_for_cache = node.memory_limit.is_some_and(|bytes| bytes >= READ_CACHE_MEMORY);
+        if handle.service == Service::S3Files && !has_room_for_cache {
+            options.set("nos3readcache", None);
+        }
+        let path = handle.path.as_deref().or(attributes.path.as_deref()).unwrap_or("/");
+        Ok(Self { service: handle.service, source: format!("{}:{path}", handle.host), options })
+    }
+
+    /// A name for the whole specification, short enough for efs-utils's state file names.
+    pub fn key(&self) -> String {
+        let Self { service, source, options } = self;
+        sha256_hex(&format!("{}\n{source}\n{options}", service.name()))[..32].to_owned()
+    }
+}
+
+fn access_point(handle: &VolumeHandle, option: Option<String>) -> Result<Option<String>, BadInput> {
+    let invalid = |id: &str, rule: String| {
+        BadInput::value("mount option", &format!("accesspoint={id}"), rule)
+    };
+    match (&handle.access_point, option) {
+        (Some(own), Some(other)) if *own != other => {
+            Err(invalid(&other, format!("the volume handle names {own}; remove one of the two")))
+        }
+        (None, Some(id)) if !id.starts_with("fsap-") => {
+            Err(invalid(&id, "use an id such as fsap-0123456789abcdef0".into()))
+        }
+        (own, option) => Ok(own.clone().or(option)),
+    }
+}
+
+fn check_s3_files(attributes: &Attributes, options: &MountOptions) -> Result<(), BadInput> {
+    let unsupported = |key, value| Err(BadInput::value(key, value, "remove it for S3 Files"));
+    if !attributes.encrypt_in_transit {
+        unsupported("encryptInTransit", "false")
+    } else if attributes.cross_account {
+        unsupported("crossaccount", "true")
+    } else if options.has("stunnel") {
+        unsupported("mount option", "stunnel")
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+    use crate::input::map;
+
+    const TARGETS: &str = r#"{"zone-a":"10.0.0.1","zone-b":"10.0.0.2"}"#;
+
+    fn spec(
+        handle: &str,
+        attributes: &[(&str, &str)],
+        options: &str,
+        read_only: bool,
+    ) -> Result<MountSpec, BadInput> {
+        let request = MountRequest {
+            handle: &VolumeHandle::parse(handle)?,
+            attributes: &map(attributes),
+            options: &[options.to_owned()],
+            read_only,
+        };
+        let node = NodeFacts { zone: Some("zone-b".into()), memory_limit: Some(1 << 30) };
+        MountSpec::new(&request, &node, &mut Vec::new())
+    }
+
+    #[rstest]
+    #[case("fs-1", &[], "", "efs fs-1:/ tls")]
+    #[case("fs-1", &[("EncryptInTransit", "False")], "", "efs fs-1:/ ")]
+    #[case("fs-1::fsap-2", &[("encryptInTransit", "false")], "", "efs fs-1:/ accesspoint=fsap-2,tls")]
+    #[case("efs:fs-1:/a:fsap-2", &[], "iam,ro,tls", "efs fs-1:/a accesspoint=fsap-2,tls,ro,iam")]
+    #[case("s3files:fs-1::fsap-2", &[], "", "s3files fs-1:/ accesspoint=fsap-2,tls,nos3readcache")]
+    #[case("fs-1", &[], "noatime,accesspoint=fsap-2", "efs fs-1:/ accesspoint=fsap-2,tls,noatime")]
+    #[case("fs-1", &[("path", "/old/")], "", "efs fs-1:/old tls")]
+    #[case("fs-1:/new", &[("path", "/old")], "", "efs fs-1:/new tls")]
+    #[case("fs-1", &[("crossaccount", "true")], "", "efs fs-1:/ tls,crossaccount")]
+    #[case("fs-1", &[("mounttargetip", "fd00::1")], "", "efs fs-1:/ mounttargetip=fd00::1,tls")]
+    #[case("fs-1", &[("mounttargetipmap", TARGETS)], "", "efs fs-1:/ mounttargetip=10.0.0.2,tls")]
+    #[case("fs-1", &[("mounttargetipmap", "{}")], "", "efs fs-1:/ tls")]
+    #[case("fs-1", &[("csi.storage.k8s.io/pod.name", "web")], "", "efs fs-1:/ tls")]
+    fn builds_the_mount_command(
+        #[case] handle: &str,
+        #[case] attributes: &[(&str, &str)],
+        #[case] options: &str,
+        #[case] expected: &str,
+    ) {
+        let MountSpec { service, source, options } =
+            spec(handle, attributes, options, false).unwrap();
+        assert_eq!(format!("{} {source} {options}", service.name()), expected);
+    }
+
+    #[rstest]
+    #[case("fs-1::fsap-2", &[], "noatime,accesspoint=fsap-3", "the volume handle names fsap-2")]
+    #[case("fs-1", &[], "accesspoint", "use an id")]
+    #[case("fs-1", &[("encryptInTransit", "false")], "tls", "remove one of the two")]
+    #[case("fs-1", &[("encryptInTransport", "true")], "", "attribute encryptInTransport")]
+    #[case("fs-1", &[("mounttargetip", "10.0.0.1,iam")], "", "IPv4 or IPv6")]
+    #[case("fs-1", &[("mounttargetipmap", r#"{"a":"10.0.0.1,iam"}"#)], "", "JSON object")]
+    #[case("fs-1", &[("path", "relative")], "", "absolute")]
+    #[case("s3files:fs-1", &[("encryptInTransit", "false")], "", "S3 Files")]
+    #[case("s3files:fs-1", &[("crossaccount", "true")], "", "S3 Files")]
+    #[case("s3files:fs-1", &[], "stunnel", "S3 Files")]
+    fn refuses_a_contradiction(
+        #[case] handle: &str,
+        #[case] attributes: &[(&str, &str)],
+        #[case] options: &str,
+        #[case] reason: &str,
+    ) {
+        let error = spec(handle, attributes, options, false).unwrap_err().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
+
+    #[test]
+    fn a_read_only_publish_overrules_rw() {
+        assert_eq!(spec("fs-1", &[], "rw", true).unwrap().options.to_string(), "tls,ro");
+    }
+
+    /// A restarted plugin finds its mounts by key, so the value is fixed.
+    #[test]
+    fn the_key_follows_the_mount_and_not_the_spelling() {
+        let key = |handle, options, read_only| spec(handle, &[], options, read_only).unwrap().key();
+        let plain = key("fs-1::fsap-2", "", false);
+        assert_eq!(plain, "986ad6985b884a716f7f2290a6a02639");
+        assert_eq!(plain, key("efs:fs-1:/", "TLS,accesspoint=fsap-2", false));
+        assert_ne!(plain, key("fs-1::fsap-2", "", true));
+        assert_ne!(plain, key("fs-1::fsap-2", "iam", false));
+        assert_ne!(plain, key("fs-1", "accesspoint=fsap-3", false));
+    }
+}

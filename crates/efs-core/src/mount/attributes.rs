@@ -1,0 +1,52 @@
+//! The `volumeAttributes` of a PV.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::input::{BadInput, Parameters};
+use crate::path;
+
+pub struct Attributes {
+    pub encrypt_in_transit: bool,
+    pub cross_account: bool,
+    pub mount_target: Option<IpAddr>,
+    /// Where early releases kept the path, before handles had one.
+    pub path: Option<String>,
+}
+
+impl Attributes {
+    pub fn parse(map: &BTreeMap<String, String>, zone: Option<&str>) -> Result<Self, BadInput> {
+        let mut attributes = Parameters::new(map);
+        let address = attributes.optional("mounttargetip", |text| {
+            text.parse::<IpAddr>().map_err(|_| "use an IPv4 or IPv6 address".into())
+        })?;
+        let by_zone = attributes.optional("mounttargetipmap", |text| {
+            serde_json::from_str::<BTreeMap<String, IpAddr>>(text)
+                .map_err(|_| "use a JSON object from zone names to IP addresses".into())
+        })?;
+        let nearest = by_zone.and_then(|targets| {
+            zone.and_then(|zone| targets.get(zone)).or(targets.values().next()).copied()
+        });
+        let parsed = Self {
+            encrypt_in_transit: attributes.boolean("encryptInTransit")?.unwrap_or(true),
+            cross_account: attributes.boolean("crossaccount")?.unwrap_or(false),
+            mount_target: address.or(nearest),
+            path: attributes.optional("path", |text| {
+                let is_valid = text.starts_with('/') && !text.contains(char::is_control);
+                is_valid.then(|| path::clean(text)).ok_or("use an absolute path".into())
+            })?,
+        };
+        attributes.text("storage.kubernetes.io/csiProvisionerIdentity")?;
+        attributes.skip_prefixed("csi.storage.k8s.io/");
+        // A misspelt attribute may be one that protects the data, so it is not passed over.
+        match attributes.unknown().next() {
+            None => Ok(parsed),
+            Some(unknown) => Err(BadInput::value(
+                &format!("volume attribute {}", unknown.key),
+                unknown.value,
+                "the attributes are encryptInTransit, crossaccount, mounttargetip, \
+                 mounttargetipmap and path",
+            )),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! AWS tags: the rules for one, and the grammar of `--tags`.
+
+use std::collections::BTreeMap;
+
+/// The one key that AWS's managed policy for the driver allows, and requires.
+pub const MANAGED: &str = "efs.csi.aws.com/cluster";
+pub const CLUSTER_ID: &str = "efs-csi.io/cluster-id";
+pub const PV: &str = "efs-csi.io/pv";
+pub const CLAIM: &str = "efs-csi.io/claim";
+pub const NAMESPACE: &str = "efs-csi.io/namespace";
+pub const REQUESTED_BYTES: &str = "efs-csi.io/requested-bytes";
+
+const OUR_PREFIX: &str = "efs-csi.io/";
+/// AWS's 50, less the keys above.
+const MAX_USER_TAGS: usize = 44;
+
+pub type Tags = BTreeMap<String, String>;
+
+/// Reads `key:value key:value`, where `\` makes the next space, colon or backslash literal.
+pub fn parse_list(text: &str) -> Result<Tags, String> {
+    let mut tags = Tags::new();
+    for item in split_items(text)? {
+        let (key, value) = match &item[..] {
+            [key] => (key.as_str(), ""),
+            [key, value] => (key.as_str(), value.as_str()),
+            _ => {
+                let item = item.join(":");
+                return Err(format!("tag {item:?} has several colons; write a literal one as \\:"));
+            }
+        };
+        check(key, value).map_err(|rule| format!("tag {key:?} with value {value:?}: {rule}"))?;
+        if key.starts_with(OUR_PREFIX) {
+            return Err(format!("tag {key:?}: the driver sets keys that start with {OUR_PREFIX}"));
+        }
+        tags.insert(key.to_owned(), value.to_owned());
+    }
+    if tags.len() > MAX_USER_TAGS {
+        return Err(format!("{} tags were given; at most {MAX_USER_TAGS} fit", tags.len()));
+    }
+    Ok(tags)
+}
+
+/// Splits on unescaped spaces, and each item on unescaped colons, in one pass.
+fn split_items(text: &str) -> Result<Vec<Vec<String>>, String> {
+    let (mut items, mut item, mut part) = (Vec::new(), Vec::new(), String::new());
+    let mut characters = text.chars();
+    loop {
+        match characters.next() {
+            Some('\\') => match characters.next() {
+                Some(escaped @ (' ' | ':' | '\\')) => part.push(escaped),
+                _ => return Err("a backslash must come before a space, colon or backslash".into()),
+            },
+            Some(':') => item.push(std::mem::take(&mut part)),
+            Some(character) if !character.is_whitespace() => part.push(character),
+            separator => {
+                if !(item.is_empty() && part.is_empty()) {
+                    item.push(std::mem::take(&mut part));
+                    items.push(std::mem::take(&mut item));
+                }
+                if separator.is_none() {
+                    return Ok(items);
+                }
+            }
+        }
+    }
+}
+
+/// Checks one tag against EFS's rules, and fails with the one it breaks.
+pub fn check(key: &str, value: &str) -> Result<(), &'static str> {
+    let is_allowed = |c: char| c.is_alphanumeric() || " _.:/=+-@".contains(c);
+    if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
+        Err("a key has 1 to 128 characters, and a value at most 256")
+    } else if !key.chars().chain(value.chars()).all(is_allowed) {
+        Err("EFS allows letters, digits, spaces and _ . : / = + - @")
+    } else if key.to_ascii_lowercase().starts_with("aws:") {
+        Err("AWS reserves keys that start with aws:")
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rstest::rstest;
+
+    use super::*;
+    use crate::input::map;
+
+    #[rstest]
+    #[case::none("  ", &[])]
+    #[case::double_space("a:1  b:2", &[("a", "1"), ("b", "2")])]
+    #[case::no_value("a b:", &[("a", ""), ("b", "")])]
+    #[case::last_wins("a:1 a:2", &[("a", "2")])]
+    #[case::escapes(r"cost\ center:team\:data", &[("cost center", "team:data")])]
+    #[case::code_points_that_end_like_separators("Ġ:ĺ", &[("Ġ", "ĺ")])]
+    fn reads_a_list(#[case] text: &str, #[case] expected: &[(&str, &str)]) {
+        assert_eq!(parse_list(text), Ok(map(expected)));
+    }
+
+    #[rstest]
+    #[case("role:arn:aws:x", "several colons")]
+    #[case(r"a:1\", "backslash")]
+    #[case(":1", "1 to 128")]
+    #[case("a:1,b", "letters, digits")]
+    #[case(r"aws\:a:1", "AWS reserves")]
+    #[case("efs-csi.io/namespace:other", "the driver sets")]
+    #[case(&(0..45).map(|n| n.to_string()).collect::<Vec<_>>().join(" "), "at most 44")]
+    fn refuses_a_bad_list(#[case] text: &str, #[case] reason: &str) {
+        let error = parse_list(text).unwrap_err();
+        assert!(error.contains(reason), "{error}");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn escaped_tags_read_back(
+            tags in prop::collection::btree_map("[b-zĺ :/=@]{1,12}", "[a-zĠ :+-]{0,12}", 0..6),
+        ) {
+            let escape = |text: &str| text.replace(' ', r"\ ").replace(':', r"\:");
+            let items: Vec<_> =
+                tags.iter().map(|(key, value)| format!("{}:{}", escape(key), escape(value))).collect();
+            prop_assert_eq!(parse_list(&items.join(" ")), Ok(tags));
+        }
+
+        #[test]
+        fn no_list_yields_a_tag_that_aws_refuses(text in r"[ab :\\,é]{0,10}") {
+            for (key, value) in parse_list(&text).unwrap_or_default() {
+                let tag = key.clone() + &value;
+                prop_assert!(!key.is_empty() && !tag.contains([',', '\\']));
+            }
+        }
+    }
+}

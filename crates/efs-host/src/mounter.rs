@@ -1,0 +1,71 @@
+//! Mounts through `mount -t efs`; binds and unmounts through the kernel.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use efs_core::mount::{MountSpec, Mounter};
+use rustix::mount::{UnmountFlags, mount_bind, unmount};
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use crate::table;
+
+/// efs-utils puts no limit on its third attempt.
+const HELPER_LIMIT: Duration = Duration::from_secs(180);
+const SYSCALL_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct HostMounter;
+
+#[async_trait]
+impl Mounter for HostMounter {
+    async fn mount_points(&self) -> io::Result<HashSet<PathBuf>> {
+        off_thread(table::mount_points).await
+    }
+
+    async fn mount(&self, spec: &MountSpec, at: &Path) -> io::Result<()> {
+        let mut command = Command::new("mount");
+        command.args(["-t", spec.service.name()]);
+        if !spec.options.is_empty() {
+            command.args(["-o", &spec.options.to_string()]);
+        }
+        command.arg(&spec.source).arg(at).stdin(Stdio::null()).kill_on_drop(true);
+        tracing::debug!(command = ?command.as_std(), "mounting");
+        let output =
+            timeout(HELPER_LIMIT, command.output()).await.map_err(|_| late(HELPER_LIMIT))??;
+        if output.status.success() {
+            return Ok(());
+        }
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        // Every mount in a container prints this.
+        let said = stderr.lines().filter(|line| !line.contains("unrecognized init system"));
+        let said = said.map(str::trim).collect::<Vec<_>>().join(" ");
+        Err(io::Error::other(format!("{said} ({})", output.status)))
+    }
+
+    async fn bind(&self, source: &Path, target: &Path) -> io::Result<()> {
+        let (source, target) = (source.to_owned(), target.to_owned());
+        off_thread(move || Ok(mount_bind(source, target)?)).await
+    }
+
+    async fn unmount(&self, at: &Path) -> io::Result<()> {
+        let at = at.to_owned();
+        off_thread(move || Ok(unmount(at, UnmountFlags::NOFOLLOW)?)).await
+    }
+}
+
+/// A call into a hung mount cannot be interrupted, so it gets a thread that we can abandon.
+async fn off_thread<T: Send + 'static>(
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    timeout(SYSCALL_LIMIT, tokio::task::spawn_blocking(call))
+        .await
+        .map_err(|_| late(SYSCALL_LIMIT))??
+}
+
+fn late(limit: Duration) -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {} s", limit.as_secs()))
+}

@@ -1,0 +1,215 @@
+//! Settings in layers: defaults, then `--config` YAML, then `EFS_CSI_*`, then flags.
+//!
+//! A program declares each setting once, as a clap flag. The lower layers are merged by figment
+//! and put before the real flags, so every layer gets the same names and the same checks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, Command, Parser, value_parser};
+use efs_core::input::{nearest, parse_bool};
+use figment::Figment;
+use figment::providers::{Format, Yaml};
+use figment::value::Value;
+
+const PREFIX: &str = "EFS_CSI_";
+
+#[derive(Debug)]
+pub struct Loaded<T> {
+    pub settings: T,
+    /// To be logged once logging is set up.
+    pub warnings: Vec<String>,
+}
+
+/// Reads this process's settings, or prints what is wrong and exits.
+pub fn load<T: Parser>() -> Loaded<T> {
+    let variables = figment::providers::Env::raw().lowercase(false);
+    let variables = variables.iter().map(|(name, value)| (name.to_string(), value));
+    load_from(std::env::args().collect(), variables.collect()).unwrap_or_else(|error| error.exit())
+}
+
+fn load_from<T: Parser>(
+    arguments: Vec<String>,
+    mut variables: BTreeMap<String, String>,
+) -> Result<Loaded<T>, clap::Error> {
+    let command = command::<T>();
+    let names: Vec<&str> = command.get_arguments().filter_map(Arg::get_long).collect();
+    let mut arguments = with_double_dashes(arguments, &names);
+    let flags = command.clone().try_get_matches_from(&arguments)?;
+    let file = variables.remove("EFS_CSI_CONFIG").map(PathBuf::from);
+    let file = flags.get_one::<PathBuf>("config").cloned().or(file);
+
+    let mut layers = Figment::new();
+    let mut sources = BTreeMap::new();
+    let mut warnings = Vec::new();
+    if let Some(file) = &file {
+        layers = layers.merge(Yaml::file_exact(file));
+    }
+    for (variable, value) in variables {
+        let Some(name) = variable.strip_prefix(PREFIX) else { continue };
+        let name = name.to_ascii_lowercase().replace('_', "-");
+        if names.contains(&name.as_str()) {
+            layers = layers.merge((name.as_str(), value));
+            sources.insert(name, variable);
+        } else {
+            // Kubernetes injects such variables for any Service whose name starts with efs-csi.
+            warnings.push(format!("unknown variable {variable} is ignored"));
+        }
+    }
+
+    let file = file.unwrap_or_default().display().to_string();
+    let layered: BTreeMap<String, Value> = layers.extract().map_err(|error| {
+        invalid(&file, &format!("{}; write one \"flag-name: value\" on each line", error.kind))
+    })?;
+    for (name, value) in layered {
+        let source = sources.get(&name).unwrap_or(&file);
+        let flag = as_flag(&name, &value, &names).map_err(|problem| invalid(source, &problem))?;
+        let Some(flag) = flag else { continue };
+        command.clone().try_get_matches_from(["", &flag]).map_err(|error| {
+            let error = error.to_string();
+            invalid(source, error.trim_start_matches("error: ").split("\n\n").next().unwrap_or(""))
+        })?;
+        arguments.insert(1, flag);
+    }
+    let settings = T::from_arg_matches(&command.clone().try_get_matches_from(arguments)?)?;
+    Ok(Loaded { settings, warnings })
+}
+
+/// The program's flags, with `--config`, and with booleans as Go has them: bare or `=value`.
+fn command<T: Parser>() -> Command {
+    let config = Arg::new("config")
+        .long("config")
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf))
+        .help(
+            "YAML file of settings, keyed by flag name; EFS_CSI_* variables and flags override it",
+        );
+    T::command().args_override_self(true).arg(config).mut_args(|arg| {
+        if !matches!(arg.get_action(), ArgAction::SetTrue) {
+            return arg;
+        }
+        let arg =
+            if arg.get_default_values().is_empty() { arg.default_value("false") } else { arg };
+        (arg.action(ArgAction::Set).value_parser(parse_bool).value_name("BOOL"))
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+    })
+}
+
+/// Go takes `-flag` for `--flag`, and existing manifests use both.
+fn with_double_dashes(mut arguments: Vec<String>, names: &[&str]) -> Vec<String> {
+    for argument in arguments.iter_mut().skip(1) {
+        let name = argument.strip_prefix('-').and_then(|rest| rest.split('=').next());
+        if name.is_some_and(|name| names.contains(&name) || ["help", "version"].contains(&name)) {
+            argument.insert(0, '-');
+        }
+    }
+    arguments
+}
+
+/// `None` for a key that is left empty.
+fn as_flag(name: &str, value: &Value, names: &[&str]) -> Result<Option<String>, String> {
+    if !names.contains(&name) {
+        let hint = nearest(name, names.iter().copied()).map(|it| format!(" (did you mean {it}?)"));
+        let hint = hint.unwrap_or_default();
+        return Err(format!("unknown key {name:?}{hint}; the keys are the flags in --help"));
+    }
+    let text = match value {
+        Value::Empty(..) => return Ok(None),
+        Value::String(_, text) => text.clone(),
+        Value::Dict(..) | Value::Array(..) => return Err(format!("{name} takes a single value")),
+        scalar => serde_json::to_string(scalar).map_err(|error| error.to_string())?,
+    };
+    Ok(Some(format!("--{name}={text}")))
+}
+
+fn invalid(source: &str, problem: &str) -> clap::Error {
+    clap::Error::raw(ErrorKind::InvalidValue, format!("in {source}: {problem}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[derive(Debug, Parser)]
+    struct Settings {
+        #[arg(long, default_value = "default")]
+        cluster_id: String,
+        #[arg(long, default_value_t = 1)]
+        workers: u8,
+        #[arg(long)]
+        off: bool,
+        #[arg(long, default_value_t = true)]
+        on: bool,
+    }
+
+    fn load(
+        yaml: &str,
+        variables: &[(&str, &str)],
+        flags: &str,
+    ) -> Result<Loaded<Settings>, String> {
+        let file = tempfile::Builder::new().suffix(".yaml").tempfile().unwrap();
+        std::fs::write(&file, yaml).unwrap();
+        let line = format!("program --config={} {flags}", file.path().display());
+        let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+        load_from(line.split_whitespace().map(Into::into).collect(), variables.collect())
+            .map_err(|error| error.to_string())
+    }
+
+    #[rstest]
+    #[case("", &[], "", "default")]
+    #[case("# nothing\ncluster-id:\n", &[], "", "default")]
+    #[case("\u{feff}cluster-id: file\r\n", &[], "", "file")]
+    #[case("cluster-id: file", &[("EFS_CSI_CLUSTER_ID", "007")], "", "007")]
+    #[case("cluster-id: file", &[("EFS_CSI_CLUSTER_ID", "env")], "-cluster-id flag", "flag")]
+    fn each_layer_overrides_the_last(
+        #[case] yaml: &str,
+        #[case] variables: &[(&str, &str)],
+        #[case] flags: &str,
+        #[case] expected: &str,
+    ) {
+        assert_eq!(load(yaml, variables, flags).unwrap().settings.cluster_id, expected);
+    }
+
+    #[rstest]
+    #[case("", "", (false, true, 1))]
+    #[case("", "--off -on=False", (true, false, 1))]
+    #[case("off: true\nworkers: 7", "--on=1", (true, true, 7))]
+    #[case("off: true", "--off=false", (false, true, 1))]
+    fn reads_go_style_flags(
+        #[case] yaml: &str,
+        #[case] flags: &str,
+        #[case] expected: (bool, bool, u8),
+    ) {
+        let Settings { off, on, workers, .. } = load(yaml, &[], flags).unwrap().settings;
+        assert_eq!((off, on, workers), expected);
+    }
+
+    #[rstest]
+    #[case("clusterId: a", &[], ".yaml: unknown key \"clusterId\" (did you mean cluster-id?)")]
+    #[case("workers: many", &[], ".yaml: invalid value 'many' for '--workers")]
+    #[case("workers: [1]", &[], "workers takes a single value")]
+    #[case("- workers", &[], "flag-name: value")]
+    #[case("", &[("EFS_CSI_OFF", "maybe")], "in EFS_CSI_OFF: invalid value 'maybe'")]
+    fn an_error_names_its_source(
+        #[case] yaml: &str,
+        #[case] variables: &[(&str, &str)],
+        #[case] expected: &str,
+    ) {
+        let error = load(yaml, variables, "").unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+
+    #[test]
+    fn a_variable_injected_for_a_service_only_warns() {
+        let loaded = load("", &[("EFS_CSI_CONTROLLER_PORT", "tcp://x:1"), ("HOME", "/")], "");
+        assert_eq!(
+            loaded.unwrap().warnings,
+            ["unknown variable EFS_CSI_CONTROLLER_PORT is ignored"]
+        );
+    }
+}

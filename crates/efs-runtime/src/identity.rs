@@ -1,0 +1,51 @@
+//! The CSI Identity service.
+
+use csi_proto::csi::identity_server::{self, IdentityServer};
+use csi_proto::csi::plugin_capability::{self, service::Type};
+use csi_proto::csi::{
+    GetPluginCapabilitiesRequest, GetPluginCapabilitiesResponse, GetPluginInfoRequest,
+    GetPluginInfoResponse, PluginCapability, ProbeRequest, ProbeResponse,
+};
+use efs_core::DRIVER_NAME;
+use tonic::{Request, Response, Status};
+
+pub struct Identity {
+    /// A node that knows no zone has no topology to report, and must not promise one.
+    pub has_topology: bool,
+}
+
+impl Identity {
+    pub fn into_server(self) -> IdentityServer<Self> {
+        IdentityServer::new(self)
+    }
+}
+
+#[tonic::async_trait]
+impl identity_server::Identity for Identity {
+    async fn get_plugin_info(
+        &self,
+        _: Request<GetPluginInfoRequest>,
+    ) -> Result<Response<GetPluginInfoResponse>, Status> {
+        Ok(Response::new(GetPluginInfoResponse {
+            name: DRIVER_NAME.into(),
+            vendor_version: env!("CARGO_PKG_VERSION").into(),
+            ..Default::default()
+        }))
+    }
+
+    async fn get_plugin_capabilities(
+        &self,
+        _: Request<GetPluginCapabilitiesRequest>,
+    ) -> Result<Response<GetPluginCapabilitiesResponse>, Status> {
+        let topology = self.has_topology.then_some(Type::VolumeAccessibilityConstraints);
+        let capabilities = [Type::ControllerService].into_iter().chain(topology).map(|kind| {
+            let service = plugin_capability::Service { r#type: kind.into() };
+            PluginCapability { r#type: Some(plugin_capability::Type::Service(service)) }
+        });
+        Ok(Response::new(GetPluginCapabilitiesResponse { capabilities: capabilities.collect() }))
+    }
+
+    async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>, Status> {
+        Ok(Response::new(ProbeResponse { ready: Some(true) }))
+    }
+}

@@ -1,0 +1,12 @@
+//! What every process of the driver needs. Internal to efs-csi: no stable API.
+
+pub mod capability;
+pub mod config;
+pub mod endpoint;
+pub mod events;
+pub mod health;
+pub mod identity;
+pub mod in_flight;
+pub mod kubernetes;
+pub mod leadership;
+pub mod process;
