@@ -45,6 +45,16 @@ impl AccessPointIndex {
         }
     }
 
+    /// Whether an access point exists, or may exist, under `token`.
+    pub fn knows(&self, token: &ClientToken) -> bool {
+        self.entries.contains_key(token)
+    }
+
+    /// Whether a new index would do as well.
+    pub fn is_unused(&self) -> bool {
+        self.entries.is_empty() && self.gids.is_unused()
+    }
+
     /// When a create with this token last ended without a clear answer, if that still stands.
     pub fn in_doubt_since(&self, token: &ClientToken) -> Option<Instant> {
         match self.entries.get(token)?.state {
@@ -82,6 +92,15 @@ impl AccessPointIndex {
 
     pub fn record(&mut self, access_point: Listed, now: Instant) {
         self.insert(access_point, Some(now));
+    }
+
+    /// Notes that AWS's reads have caught up with this access point.
+    pub fn confirm(&mut self, token: &ClientToken) {
+        if let Some(Entry { state: State::Exists { recorded, .. }, .. }) =
+            self.entries.get_mut(token)
+        {
+            *recorded = None;
+        }
     }
 
     /// Drops a reservation that came to nothing, or an access point that is gone.

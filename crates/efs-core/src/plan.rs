@@ -80,6 +80,11 @@ impl VolumePlan {
         !self.tracing_tags.is_empty()
     }
 
+    /// Whether the tags that cannot be left out are just what AWS's managed policy wants.
+    pub fn has_managed_tag_only(&self) -> bool {
+        self.required_tags.iter().map(|(k, v)| (&**k, &**v)).eq([(tags::MANAGED, "true")])
+    }
+
     pub fn access_point(&self, identity: Identity, with_tracing_tags: bool) -> NewAccessPoint {
         let mut tags = self.required_tags.clone();
         if with_tracing_tags {

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use crate::table;
 
 /// efs-utils puts no limit on its third attempt.
-const HELPER_LIMIT: Duration = Duration::from_secs(180);
+const HELPER_LIMIT: Duration = Duration::from_mins(3);
 const SYSCALL_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct HostMounter;

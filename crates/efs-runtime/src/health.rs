@@ -23,9 +23,12 @@ impl Health {
 
     pub(crate) async fn serve(&self, port: u16) -> io::Result<()> {
         let is_ready = self.is_ready.clone();
-        let readiness = async move || match is_ready.load(Ordering::Relaxed) {
-            true => (StatusCode::OK, "ok\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+        let readiness = async move || {
+            if is_ready.load(Ordering::Relaxed) {
+                (StatusCode::OK, "ok\n")
+            } else {
+                (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
+            }
         };
         let routes =
             Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness));

@@ -54,8 +54,10 @@ pub fn describe(error: &kube::Error) -> String {
 
 /// The pod's name, or outside a pod a name that no other process has.
 pub fn instance_name() -> String {
-    std::env::var("POD_NAME").ok().filter(|name| !name.is_empty()).unwrap_or_else(|| {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        format!("{host}-{:08x}", fastrand::u32(..))
-    })
+    let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
+    pod.unwrap_or_else(|| format!("{}-{:08x}", host_name(), fastrand::u32(..)))
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -20,7 +20,7 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 
 #[derive(Debug, Clone, Args)]
 pub struct CommonSettings {
-    /// Where to serve CSI: unix://PATH or tcp://HOST:PORT
+    /// Where to serve CSI: `unix://PATH` or `tcp://HOST:PORT`
     #[arg(long, default_value = "unix://tmp/csi.sock")]
     pub endpoint: Endpoint,
     /// Port for /healthz and /readyz; none is opened by default

@@ -1,1 +1,54 @@
+//! Simulated Amazon EFS: its API over HTTP, and its file service over FUSE. Internal to
+//! efs-csi's tests, and never linked into a shipped program.
+//!
+//! It shares no code with the driver, so that a misreading of AWS is not made twice.
 
+mod api;
+mod efs;
+mod error;
+mod iam;
+pub mod nfs;
+mod settings;
+mod validation;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::net::TcpListener;
+
+pub use self::efs::{AccessPoint, Efs, FileSystem, PosixUser, Seed, Snapshot};
+pub use self::settings::{Effect, Fault, Operation, Policy, Settings};
+
+pub const REGION: &str = "us-east-1";
+
+/// One account in one region.
+#[derive(Clone, Default)]
+pub struct Simulator(Arc<Mutex<Efs>>);
+
+impl Simulator {
+    pub fn state(&self) -> MutexGuard<'_, Efs> {
+        self.0.lock()
+    }
+
+    /// Serves the API, and under `/_sim/` the controls, until the runtime ends.
+    pub async fn serve(&self, address: SocketAddr) -> io::Result<SocketAddr> {
+        let listener = TcpListener::bind(address).await?;
+        let address = listener.local_addr()?;
+        tokio::spawn(axum::serve(listener, api::routes(self.clone())).into_future());
+        Ok(address)
+    }
+}
+
+/// What points the AWS SDK at a simulator, and away from everything else.
+pub fn sdk_environment(address: SocketAddr) -> Vec<(&'static str, String)> {
+    let fixed = [
+        ("AWS_REGION", REGION),
+        ("AWS_ACCESS_KEY_ID", "simulated"),
+        ("AWS_SECRET_ACCESS_KEY", "simulated"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ];
+    let fixed = fixed.into_iter().map(|(name, value)| (name, value.to_owned()));
+    fixed.chain([("AWS_ENDPOINT_URL", format!("http://{address}"))]).collect()
+}

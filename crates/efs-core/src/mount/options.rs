@@ -44,6 +44,10 @@ impl MountOptions {
         self.0.iter().any(|(known, _)| known == key)
     }
 
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(known, _)| known == key)?.1.as_deref()
+    }
+
     /// Removes an option, and returns its value if it was there: empty for a bare one.
     pub(super) fn take(&mut self, key: &str) -> Option<String> {
         let position = self.0.iter().position(|(known, _)| known == key)?;

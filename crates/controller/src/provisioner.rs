@@ -1,0 +1,136 @@
+//! Kubernetes' dynamic provisioning protocol, in place of the csi-provisioner sidecar.
+//!
+//! [`claims`] turns pending claims into PVs, and [`reclaim`] deletes released ones. Both write
+//! the objects that the sidecar writes, so either can take over from the other.
+
+mod claim;
+mod claims;
+mod class;
+mod failure;
+mod intent;
+mod pv;
+mod quantity;
+mod reclaim;
+mod retries;
+mod secrets;
+mod topology;
+mod watch;
+
+use std::sync::Arc;
+
+use efs_core::DRIVER_NAME;
+use efs_runtime::events::Events;
+use efs_runtime::kubernetes::{Kubernetes, instance_name};
+use efs_runtime::leadership::Election;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::reflector::Store;
+use kube::runtime::watcher::Event;
+use kube::{Client, ResourceExt};
+use tokio_util::sync::CancellationToken;
+
+use self::retries::Retries;
+use self::watch::Watch;
+use crate::settings::Settings;
+use crate::users::{UserIndex, VolumeUsers};
+use crate::volumes::Volumes;
+
+/// The sidecar's Lease: sharing it keeps the two apart during an upgrade or a rollback.
+const LEASE: &str = "efs-csi-aws-com";
+
+struct Context {
+    client: Client,
+    classes: Store<StorageClass>,
+    volumes: Arc<Volumes>,
+    users: Arc<VolumeUsers>,
+    events: Events,
+    retries: Arc<Retries>,
+    /// The `csiProvisionerIdentity` attribute, in the sidecar's format.
+    identity: String,
+}
+
+/// Provisions until `stop`. An error means that another process may be leading.
+pub async fn run(
+    kubernetes: Kubernetes,
+    volumes: Arc<Volumes>,
+    users: Arc<VolumeUsers>,
+    settings: &Settings,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let leading = lead(&kubernetes, volumes, users, settings.worker_threads.get(), stop);
+    if !settings.election.leader_election {
+        leading.await;
+        return Ok(());
+    }
+    let mut election = Election::new(kubernetes.client.clone(), LEASE, &settings.election)?;
+    if stop.run_until_cancelled(election.win()).await.is_some() {
+        tokio::select! {
+            lost = election.hold() => return Err(lost.into()),
+            () = leading => election.resign().await,
+        }
+    }
+    Ok(())
+}
+
+async fn lead(
+    kubernetes: &Kubernetes,
+    volumes: Arc<Volumes>,
+    users: Arc<VolumeUsers>,
+    workers: u16,
+    stop: &CancellationToken,
+) {
+    let retries = Arc::new(Retries::default());
+    let watches = &kubernetes.watches;
+    let claims = Watch::start(watches, claim::needs_us, retries.pruner(claim::needs_us));
+    let pvs = Watch::start(watches, pv::needs_us, {
+        let (mut track, mut prune) = (track_users(users.clone()), retries.pruner(pv::needs_us));
+        move |event| {
+            track(event);
+            prune(event);
+        }
+    });
+    let classes =
+        Watch::start(watches, |class: &StorageClass| class.provisioner == DRIVER_NAME, |_| {});
+
+    let caught_up = async {
+        tokio::join!(claims.ready(), pvs.ready(), classes.ready());
+        let has_intent = |claim: &PersistentVolumeClaim| intent::is_marked(claim);
+        if claims.store.find(has_intent).is_some() {
+            volumes.expect_stragglers();
+        }
+        volumes.settled().await;
+    };
+    if stop.run_until_cancelled(caught_up).await.is_none() {
+        return;
+    }
+    let started = Timestamp::now().as_millisecond();
+    let context = Arc::new(Context {
+        client: kubernetes.client.clone(),
+        classes: classes.store.clone(),
+        volumes,
+        users,
+        events: Events::start(
+            kubernetes.client.clone(),
+            format!("{DRIVER_NAME}_{}", instance_name()),
+        ),
+        retries,
+        identity: format!("{started}-{}-{DRIVER_NAME}", fastrand::u16(..10_000)),
+    });
+    tracing::info!("provisioning");
+    tokio::join!(
+        claims.also_on(classes).reconcile(claims::reconcile, context.clone(), workers, stop),
+        pvs.reconcile(reclaim::reconcile, context, workers, stop),
+    );
+}
+
+fn track_users(users: Arc<VolumeUsers>) -> impl FnMut(&Event<PersistentVolume>) {
+    let mut relisted = UserIndex::default();
+    move |event| match event {
+        Event::Apply(volume) => users.set(&volume.name_any(), pv::user(volume)),
+        Event::Delete(volume) => users.set(&volume.name_any(), None),
+        Event::Init => relisted = UserIndex::default(),
+        Event::InitApply(volume) => relisted.set(&volume.name_any(), pv::user(volume)),
+        Event::InitDone => users.replace(std::mem::take(&mut relisted)),
+    }
+}

@@ -1,0 +1,149 @@
+//! From a pending claim to its PV.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use efs_runtime::kubernetes::{describe, status_of};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::PostParams;
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+
+use super::class::{self, Class};
+use super::failure::Failure;
+use super::intent::{self, ClaimJournal, Intent};
+use super::secrets::{self, Subject};
+use super::{Context, claim, pv, topology};
+use crate::volumes::Deletion;
+
+pub async fn reconcile(claim: Arc<PersistentVolumeClaim>, context: Arc<Context>) -> Action {
+    // A class that is not here yet, or is another driver's, wakes the claim if it ever comes.
+    let class = context.classes.get(&ObjectRef::new(claim::class_name(&claim)));
+    let uid = claim.uid().unwrap_or_default();
+    let circumstances = format!(
+        "{:?} {:?} {}",
+        class.as_deref().map(ResourceExt::uid),
+        claim::selected_node(&claim),
+        claim::wants_volume(&claim)
+    );
+    if let Some(remaining) = context.retries.remaining(&uid, &circumstances) {
+        return Action::requeue(remaining);
+    }
+    let Err(failure) = advance(&claim, class, &context).await else {
+        return Action::await_change();
+    };
+    context.events.warning(&claim.object_ref(&()), "ProvisioningFailed", failure.to_string());
+    if failure.needs_another_node() && claim::selected_node(&claim).is_some() {
+        // Without this annotation the scheduler chooses again.
+        let unselect = json!({"annotations": {claim::SELECTED_NODE: null}});
+        if let Err(error) = intent::patch(&context.client, &claim, unselect).await {
+            tracing::warn!(error = describe(&error), "cannot hand the claim back to the scheduler");
+        }
+    }
+    Action::requeue(context.retries.failed(&uid, &circumstances, failure.is_infeasible()))
+}
+
+async fn advance(
+    claim: &PersistentVolumeClaim,
+    class: Option<Arc<StorageClass>>,
+    context: &Context,
+) -> Result<(), Failure> {
+    let has_pv = has_pv(claim, context).await?;
+    if !claim::wants_volume(claim) {
+        if !has_pv {
+            abandon(claim, context).await?;
+        }
+        return intent::clear(&context.client, claim).await;
+    }
+    // With a PV, the mark stays until the claim is bound: a write now would race the binder's.
+    let Some(class) = class.filter(|_| !has_pv) else { return Ok(()) };
+    if class::waits_for_consumer(&class) && claim::selected_node(claim).is_none() {
+        return Ok(());
+    }
+    if claim::awaits_populator(claim) {
+        let message = "Waiting for the populator of the claim's data source".into();
+        context.events.normal(&claim.object_ref(&()), "Provisioning", message);
+        return Ok(());
+    }
+    provision(claim, &Class::parse(class)?, context).await
+}
+
+/// The cache may lag behind a PV that we have just written, so a marked claim asks the server.
+async fn has_pv(claim: &PersistentVolumeClaim, context: &Context) -> Result<bool, Failure> {
+    let name = claim::pv_name(claim);
+    if claim::bound_volume(claim) == Some(&name) || context.users.has_pv(&name) {
+        return Ok(true);
+    }
+    if !intent::is_marked(claim) {
+        return Ok(false);
+    }
+    let found = Api::<PersistentVolume>::all(context.client.clone()).get_opt(&name).await;
+    Ok(found.map_err(Failure::api(format!("read PV {name}")))?.is_some())
+}
+
+async fn provision(
+    claim: &PersistentVolumeClaim,
+    class: &Class,
+    context: &Context,
+) -> Result<(), Failure> {
+    let Context { client, volumes, events, .. } = context;
+    let reference = claim.object_ref(&());
+    let (name, namespace) = (claim.name_any(), claim.namespace().unwrap_or_default());
+    events.normal(&reference, "Provisioning", format!("Making a volume for {namespace}/{name}"));
+
+    let mut request = claim::request(claim, class)?;
+    let annotations = claim.annotations();
+    let subject = Subject { pv: &request.name, namespace: &namespace, claim: &name, annotations };
+    let secret_references = class.secrets.resolve(&subject)?;
+    request.secrets = secrets::read(client, secret_references.provisioner.as_ref()).await?;
+    let mut order = volumes.order(&request)?;
+    for warning in &order.warnings {
+        events.warning(&reference, "ParameterIgnored", warning.clone());
+    }
+    let (node, is_zonal) = (claim::selected_node(claim), order.plan.class.enforce_zone_affinity);
+    order.requisite = topology::requisite(client, &class.object, node, is_zonal).await?;
+
+    let (earlier, intent) = (Intent::of(claim)?, Intent::new(claim, &order.plan));
+    if earlier.as_ref().is_some_and(|earlier| *earlier != intent) {
+        // The class was replaced half-way. Clearing the mark brings the claim round again.
+        abandon(claim, context).await?;
+        return intent::clear(client, claim).await;
+    }
+    let (is_written, is_stale) = (AtomicBool::new(false), AtomicBool::new(false));
+    let journal = ClaimJournal { client, claim, intent, is_written, is_stale };
+    let volume = match volumes.create(&order, &journal).await {
+        Ok(volume) => volume,
+        Err(_) if journal.is_stale.load(Relaxed) => return Ok(()),
+        Err(error) => {
+            // Only a first attempt can know that no attempt has made anything.
+            if error.is_final() && earlier.is_none() && journal.is_written.load(Relaxed) {
+                intent::clear(client, claim).await?;
+            }
+            return Err(error.into());
+        }
+    };
+
+    let bytes = request.capacity_range.unwrap_or_default().required_bytes;
+    let pv = pv::build(claim, class, volume, bytes, secret_references, &context.identity);
+    if let Err(error) = Api::all(client.clone()).create(&PostParams::default(), &pv).await
+        && status_of(&error) != Some(409)
+    {
+        return Err(Failure::api(format!("create PV {}", request.name))(error));
+    }
+    events.normal(&reference, "ProvisioningSucceeded", format!("Made volume {}", request.name));
+    Ok(())
+}
+
+async fn abandon(claim: &PersistentVolumeClaim, context: &Context) -> Result<(), Failure> {
+    let Some(intent) = Intent::of(claim)? else { return Ok(()) };
+    let pv = claim::pv_name(claim);
+    if let Deletion::LeftAlone(reason) =
+        context.volumes.abandon(&intent.abandoned(claim, &pv)).await?
+    {
+        context.events.warning(&claim.object_ref(&()), "VolumeKept", reason);
+    }
+    Ok(())
+}

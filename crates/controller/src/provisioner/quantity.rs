@@ -1,0 +1,61 @@
+//! Sizes as Kubernetes writes them. The `kube_quantity` crate loses fractional and large ones.
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+/// From 10^-9 up, in steps of 1000.
+const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+
+/// Reads the API server's canonical form, a whole number and a suffix. It rounds up, as
+/// Kubernetes does: a PV smaller than its claim would never bind.
+pub fn to_bytes(Quantity(text): &Quantity) -> Option<i64> {
+    let (digits, suffix) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let number: u128 = digits.parse().ok()?;
+    let position = |units: &[&str]| (0..).zip(units).find(|(_, it)| **it == suffix).map(|it| it.0);
+    let (base, exponent): (u128, i32) = match (position(&BINARY), position(&DECIMAL)) {
+        (Some(power), _) => (1024, power),
+        (_, Some(step)) => (1000, step - 3),
+        _ => (10, suffix.strip_prefix(['e', 'E'])?.parse().ok()?),
+    };
+    let scale = base.checked_pow(exponent.unsigned_abs())?;
+    let bytes = if exponent < 0 { number.div_ceil(scale) } else { number.checked_mul(scale)? };
+    bytes.try_into().ok()
+}
+
+/// In the largest binary unit that leaves a whole number.
+pub fn from_bytes(bytes: i64) -> Quantity {
+    let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() as usize / 10 };
+    Quantity(format!("{}{}", bytes >> (10 * power), BINARY[power]))
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("5Gi", Some(5 << 30))]
+    #[case("5G", Some(5_000_000_000))]
+    #[case("1e9", Some(1_000_000_000))]
+    #[case("1", Some(1))]
+    #[case("500m", Some(1))]
+    #[case("1288490188800m", Some(1_288_490_189))]
+    #[case("7Ei", Some(7 << 60))]
+    #[case("1E", Some(1_000_000_000_000_000_000))]
+    #[case("9223372036854775807", Some(i64::MAX))]
+    #[case("100E", None)]
+    #[case("1e99", None)]
+    fn reads_sizes_as_kubernetes_does(#[case] quantity: &str, #[case] expected: Option<i64>) {
+        assert_eq!(to_bytes(&Quantity(quantity.into())), expected);
+    }
+
+    #[rstest]
+    #[case(5 << 30, "5Gi")]
+    #[case(3 << 29, "1536Mi")]
+    #[case(5_000_000_000, "5000000000")]
+    #[case(1 << 62, "4Ei")]
+    fn writes_sizes_in_binary_units(#[case] bytes: i64, #[case] expected: &str) {
+        assert_eq!(from_bytes(bytes).0, expected);
+    }
+}

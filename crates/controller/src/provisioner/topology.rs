@@ -1,0 +1,129 @@
+//! Where a claim's volume has to be reachable from.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use csi_proto::csi::Topology;
+use efs_core::DRIVER_NAME;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+
+use super::failure::Failure;
+
+type Segments = BTreeMap<String, String>;
+
+/// The selected node's place, as under the sidecar's `--strict-topology`; else the class's
+/// `allowedTopologies`; else the places that have nodes.
+///
+/// A volume that is not tied to a zone is reachable from everywhere, so unlike the sidecar we
+/// do not make it wait for a node plugin.
+pub async fn requisite(
+    client: &Client,
+    class: &StorageClass,
+    selected_node: Option<&str>,
+    is_zonal: bool,
+) -> Result<Vec<Topology>, Failure> {
+    let allowed = allowed(class);
+    let terms = match selected_node {
+        Some(node) => of_selected_node(client, node, &allowed, is_zonal).await?,
+        None if allowed.is_empty() && is_zonal => of_all_nodes(client).await?,
+        None => allowed,
+    };
+    Ok(terms.into_iter().map(|segments| Topology { segments }).collect())
+}
+
+/// Each term of `allowedTopologies`, multiplied out.
+fn allowed(class: &StorageClass) -> BTreeSet<Segments> {
+    let terms = class.allowed_topologies.iter().flatten();
+    let products = terms.flat_map(|term| {
+        term.match_label_expressions.iter().flatten().fold(
+            vec![Segments::new()],
+            |partial, label| {
+                let with = |segments: &Segments, value: &String| {
+                    segments
+                        .clone()
+                        .into_iter()
+                        .chain([(label.key.clone(), value.clone())])
+                        .collect()
+                };
+                partial
+                    .iter()
+                    .flat_map(|it| label.values.iter().map(|value| with(it, value)))
+                    .collect()
+            },
+        )
+    });
+    products.collect()
+}
+
+async fn of_selected_node(
+    client: &Client,
+    name: &str,
+    allowed: &BTreeSet<Segments>,
+    is_zonal: bool,
+) -> Result<BTreeSet<Segments>, Failure> {
+    let gone = || Failure::WrongNode(format!("the selected node {name} is gone"));
+    let csi_node = Api::<CSINode>::all(client.clone()).get_opt(name).await;
+    let csi_node =
+        csi_node.map_err(Failure::api(format!("read CSINode {name}")))?.ok_or_else(gone)?;
+    if !is_zonal && allowed.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let node = Api::<Node>::all(client.clone()).get_metadata_opt(name).await;
+    let node = node.map_err(Failure::api(format!("read Node {name}")))?.ok_or_else(gone)?;
+    let fits =
+        |term: &Segments| term.iter().all(|(key, value)| node.labels().get(key) == Some(value));
+    if !allowed.is_empty() && !allowed.iter().any(fits) {
+        let problem = format!("the selected node {name} is outside the class's allowedTopologies");
+        return Err(Failure::WrongNode(problem));
+    }
+    match keys(&csi_node).and_then(|keys| segments(keys, node.labels())) {
+        None if is_zonal => Err(unregistered(&format!("node {name}"))),
+        own => Ok(own.into_iter().collect()),
+    }
+}
+
+async fn of_all_nodes(client: &Client) -> Result<BTreeSet<Segments>, Failure> {
+    let cached = ListParams::default().match_any();
+    let csi_nodes = Api::<CSINode>::all(client.clone()).list(&cached).await;
+    let csi_nodes = csi_nodes.map_err(Failure::api("list CSINodes"))?;
+    let keys = csi_nodes.iter().find_map(keys).ok_or_else(|| unregistered("any node"))?;
+    let nodes = Api::<Node>::all(client.clone()).list_metadata(&cached).await;
+    let nodes = nodes.map_err(Failure::api("list Nodes"))?;
+    Ok(nodes.iter().filter_map(|node| segments(keys, node.labels())).collect())
+}
+
+fn keys(node: &CSINode) -> Option<&[String]> {
+    let driver = node.spec.drivers.iter().find(|driver| driver.name == DRIVER_NAME)?;
+    driver.topology_keys.as_deref().filter(|keys| !keys.is_empty())
+}
+
+fn segments(keys: &[String], labels: &Segments) -> Option<Segments> {
+    keys.iter().map(|key| Some((key.clone(), labels.get(key)?.clone()))).collect()
+}
+
+fn unregistered(place: &str) -> Failure {
+    Failure::Waiting(format!("efs-csi-node has not reported a zone on {place}; check that it runs"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn terms_are_multiplied_out_sorted_and_distinct() {
+        let class = serde_json::from_value(
+            json!({"provisioner": DRIVER_NAME, "allowedTopologies": [
+                {"matchLabelExpressions": [
+                    {"key": "zone", "values": ["b", "a"]}, {"key": "rack", "values": ["1"]},
+                ]},
+                {"matchLabelExpressions": [{"key": "rack", "values": ["1"]}, {"key": "zone", "values": ["a"]}]},
+            ]}),
+        );
+        let expected = json!([{"rack": "1", "zone": "a"}, {"rack": "1", "zone": "b"}]);
+        assert_eq!(json!(allowed(&class.unwrap())), expected);
+    }
+}

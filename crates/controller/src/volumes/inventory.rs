@@ -1,0 +1,161 @@
+//! One index of access points for each file system, and when to list it again.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use efs_core::cloud::{Cloud, CloudError, Lane};
+use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
+use efs_core::index::AccessPointIndex;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Mutex as AsyncMutex, OnceCell};
+use tokio::time::sleep_until;
+
+/// Others may allocate on the same file system, so a listing is believed only briefly: for as
+/// long as makes listing a small share of our calls.
+const SHELF_LIFE_PER_PAGE: Duration = Duration::from_secs(3);
+const MAX_PAGES_COUNTED: u32 = 10;
+
+pub struct Inventory {
+    cloud: Arc<dyn Cloud>,
+    settle_time: Duration,
+    /// From when on a listing shows all that our predecessors did.
+    settled_at: Mutex<Instant>,
+    file_systems: Mutex<HashMap<FileSystemId, Arc<FileSystem>>>,
+}
+
+pub struct FileSystem {
+    id: FileSystemId,
+    cloud: Arc<dyn Cloud>,
+    settle_time: Duration,
+    index: Mutex<AccessPointIndex>,
+    listed: Mutex<Option<Listing>>,
+    /// Held while listing. It keeps the last failure for those who waited on that attempt.
+    lister: AsyncMutex<Option<(Instant, CloudError)>>,
+    zone: OnceCell<Option<String>>,
+    /// The namespace that each legacy reusable access point went to, which no PV may show yet.
+    pub adopters: Mutex<HashMap<AccessPointId, String>>,
+}
+
+#[derive(Clone, Copy)]
+struct Listing {
+    began: Instant,
+    shelf_life: Duration,
+}
+
+impl Inventory {
+    pub fn new(cloud: Arc<dyn Cloud>, settle_time: Duration) -> Self {
+        let settled_at = Mutex::new(Instant::now());
+        Self { cloud, settle_time, settled_at, file_systems: Mutex::default() }
+    }
+
+    pub fn expect_stragglers(&self) {
+        *self.settled_at.lock() = Instant::now() + self.settle_time;
+    }
+
+    pub async fn settled(&self) -> Instant {
+        let settled_at = *self.settled_at.lock();
+        sleep_until(settled_at.into()).await;
+        settled_at
+    }
+
+    pub fn of(&self, id: &FileSystemId) -> Arc<FileSystem> {
+        let mut file_systems = self.file_systems.lock();
+        if let Some(known) = file_systems.get(id) {
+            return known.clone();
+        }
+        // Ids that name nothing must not pile up.
+        file_systems.retain(|_, it| Arc::strong_count(it) > 1 || !it.index().is_unused());
+        let new = FileSystem {
+            id: id.clone(),
+            cloud: self.cloud.clone(),
+            settle_time: self.settle_time,
+            index: Mutex::default(),
+            listed: Mutex::default(),
+            lister: AsyncMutex::default(),
+            zone: OnceCell::new(),
+            adopters: Mutex::default(),
+        };
+        file_systems.entry(id.clone()).or_insert(Arc::new(new)).clone()
+    }
+
+    /// Makes the index fit to allocate from. Under steady load nobody waits for this.
+    pub async fn freshen(&self, file_system: &Arc<FileSystem>) -> Result<(), CloudError> {
+        let settled_at = self.settled().await;
+        let listed = file_system.listed.lock().filter(|listing| listing.began >= settled_at);
+        match listed {
+            Some(Listing { began, shelf_life }) if began.elapsed() < shelf_life => {
+                if began.elapsed() > shelf_life / 2 {
+                    file_system.refresh_in_background();
+                }
+                Ok(())
+            }
+            Some(expired) => {
+                let since = expired.began + Duration::from_nanos(1);
+                file_system.list_since(since, Lane::Create).await
+            }
+            None => file_system.list_since(settled_at, Lane::Create).await,
+        }
+    }
+
+    /// Makes the index's word on `token` final, with no create for it under way.
+    pub async fn settle(
+        &self,
+        file_system: &FileSystem,
+        token: &ClientToken,
+    ) -> Result<(), CloudError> {
+        let doubted = file_system.index().in_doubt_since(token);
+        let settled_at = self.settled().await;
+        let since = doubted.map_or(settled_at, |at| settled_at.max(at + self.settle_time));
+        sleep_until(since.into()).await;
+        file_system.list_since(since, Lane::Delete).await
+    }
+}
+
+impl FileSystem {
+    pub fn index(&self) -> MutexGuard<'_, AccessPointIndex> {
+        self.index.lock()
+    }
+
+    /// Whether AWS may say "not found" of this access point only because it is so new.
+    pub fn may_lag(&self, id: &AccessPointId) -> bool {
+        let horizon = Instant::now().checked_sub(self.settle_time);
+        horizon.is_some_and(|horizon| self.index().recorded_after(id, horizon))
+    }
+
+    pub async fn zone(&self) -> Result<Option<String>, CloudError> {
+        self.zone.get_or_try_init(|| self.cloud.zone_of(&self.id)).await.cloned()
+    }
+
+    pub fn refresh_in_background(self: &Arc<Self>) {
+        if self.lister.try_lock().is_ok() {
+            let (this, now) = (self.clone(), Instant::now());
+            tokio::spawn(async move {
+                if let Err(error) = this.list_since(now, Lane::Create).await {
+                    tracing::warn!(file_system = %this.id, %error, "cannot refresh the index");
+                }
+            });
+        }
+    }
+
+    /// Returns once the index holds a listing begun at or after `since`. Callers share listings.
+    pub async fn list_since(&self, since: Instant, lane: Lane) -> Result<(), CloudError> {
+        let arrived = Instant::now();
+        let mut last_failure = self.lister.lock().await;
+        if self.listed.lock().is_some_and(|listing| listing.began >= since) {
+            return Ok(());
+        }
+        if let Some((_, error)) = last_failure.as_ref().filter(|(ended, _)| *ended >= arrived) {
+            return Err(error.clone());
+        }
+        let began = Instant::now();
+        let listing = self.cloud.list_access_points(&self.id, lane).await;
+        let listing =
+            listing.inspect_err(|it| *last_failure = Some((Instant::now(), it.clone())))?;
+        let pages = u32::try_from(listing.len() / 1000 + 1).unwrap_or(u32::MAX);
+        let shelf_life = SHELF_LIFE_PER_PAGE * pages.min(MAX_PAGES_COUNTED);
+        self.index().reconcile(listing, began.checked_sub(self.settle_time).unwrap_or(began));
+        *self.listed.lock() = Some(Listing { began, shelf_life });
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! A CSI request, checked in full before anything is made.
+
+use std::collections::BTreeMap;
+
+use csi_proto::csi::volume_content_source::Type as Source;
+use csi_proto::csi::{CapacityRange, CreateVolumeRequest, Topology, VolumeCapability};
+use efs_core::input::{BadInput, Parameters};
+use efs_core::mount::MountOptions;
+use efs_core::plan::VolumePlan;
+use efs_runtime::capability::{Usage, missing_field, required};
+
+use super::Volumes;
+
+pub struct Order {
+    pub plan: VolumePlan,
+    /// Where the volume must be reachable from: one of these, or anywhere if there are none.
+    pub requisite: Vec<Topology>,
+    pub warnings: Vec<String>,
+}
+
+impl Volumes {
+    pub fn order(&self, request: &CreateVolumeRequest) -> Result<Order, BadInput> {
+        let name = required("name", &request.name)?;
+        if request.volume_capabilities.is_empty() {
+            return Err(missing_field("volume_capabilities"));
+        }
+        let mut warnings = Vec::new();
+        for capability in &request.volume_capabilities {
+            check_capability(capability, &mut warnings)?;
+        }
+        check_is_empty_volume(request)?;
+        check_secrets(&request.secrets)?;
+        let bytes = requested_bytes(request.capacity_range.unwrap_or_default())?;
+        let plan = VolumePlan::new(name, bytes, &request.parameters, &self.tag_policy)?;
+        warnings.dedup();
+        warnings.extend(plan.class.warnings.iter().cloned());
+        let requisite = request.accessibility_requirements.clone().unwrap_or_default().requisite;
+        Ok(Order { plan, requisite, warnings })
+    }
+}
+
+/// Mount options are checked here too, so that a bad one stops the claim and not its first pod.
+pub fn check_capability(
+    capability: &VolumeCapability,
+    warnings: &mut Vec<String>,
+) -> Result<(), BadInput> {
+    let mount = Usage::of(capability)?.mount;
+    if !["", "efs", "s3files"].iter().any(|known| mount.fs_type.eq_ignore_ascii_case(known)) {
+        let key = "csi.storage.k8s.io/fstype";
+        return Err(BadInput::value(key, &mount.fs_type, "leave it out, or use \"efs\""));
+    }
+    if MountOptions::parse(&mount.mount_flags, warnings)?.has("accesspoint") {
+        let remedy = "each volume gets an access point of its own; remove accesspoint=";
+        return Err(BadInput::value("mountOptions", &mount.mount_flags.join(","), remedy));
+    }
+    Ok(())
+}
+
+/// Acting in our own account on a request that names another would hit the wrong resources.
+pub(super) fn check_secrets(secrets: &BTreeMap<String, String>) -> Result<(), BadInput> {
+    let mut secrets = Parameters::new(secrets);
+    for key in ["awsRoleArn", "region"] {
+        if secrets.text(key).is_ok_and(|value| value.is_none()) {
+            continue;
+        }
+        let remedy = "this release works in the controller's own account and region only";
+        return Err(BadInput::value("provisioner secret key", key, remedy));
+    }
+    Ok(())
+}
+
+/// Handing out an empty volume in place of a copy would look like lost data.
+fn check_is_empty_volume(request: &CreateVolumeRequest) -> Result<(), BadInput> {
+    if let Some(key) = request.mutable_parameters.keys().next() {
+        return Err(BadInput::value("mutable parameter", key, "the driver has none; remove it"));
+    }
+    let source = match request.volume_content_source.as_ref().and_then(|it| it.r#type.as_ref()) {
+        Some(Source::Snapshot(snapshot)) => &snapshot.snapshot_id,
+        Some(Source::Volume(volume)) => &volume.volume_id,
+        None => return Ok(()),
+    };
+    Err(BadInput::value("volume_content_source", source, "only empty volumes can be made"))
+}
+
+fn requested_bytes(range: CapacityRange) -> Result<i64, BadInput> {
+    let CapacityRange { required_bytes, limit_bytes } = range;
+    if required_bytes < 0 || (limit_bytes != 0 && limit_bytes < required_bytes) {
+        let given = format!("{required_bytes} to {limit_bytes} bytes");
+        return Err(BadInput::value("capacity_range", &given, "use 0 <= required <= limit"));
+    }
+    Ok(required_bytes)
+}

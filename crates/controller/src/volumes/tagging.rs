@@ -1,0 +1,95 @@
+//! Our own tags, where IAM allows them.
+//!
+//! AWS's managed policy for the driver denies a create that carries any tag but its own. One
+//! call finds out which is the case, and the others follow it.
+
+use std::time::{Duration, Instant};
+
+use efs_core::cloud::{Cloud, CloudError, CloudErrorKind as Kind, Creation};
+use efs_core::identity::Identity;
+use efs_core::plan::VolumePlan;
+use efs_core::tags;
+use parking_lot::Mutex;
+use tokio::sync::Mutex as AsyncMutex;
+use tokio::time::timeout;
+
+/// How soon a widened policy is noticed.
+const ASK_AGAIN_AFTER: Duration = Duration::from_mins(15);
+/// How long others wait for the first call before they ask for themselves.
+const WAIT_FOR_FIRST: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Tagging {
+    verdict: Mutex<Verdict>,
+    first_call: AsyncMutex<()>,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Verdict {
+    #[default]
+    Unknown,
+    Allowed,
+    DeniedAt(Instant),
+}
+
+impl Tagging {
+    pub async fn create(
+        &self,
+        cloud: &dyn Cloud,
+        plan: &VolumePlan,
+        identity: Identity,
+    ) -> Result<Creation, CloudError> {
+        let _first_call = timeout(WAIT_FOR_FIRST, self.first_call.lock())
+            .await
+            .ok()
+            .filter(|_| *self.verdict.lock() == Verdict::Unknown);
+        let mut denial = None;
+        if plan.has_tracing_tags() && self.should_try() {
+            match cloud.create_access_point(&plan.access_point(identity, true)).await {
+                Err(error) if error.kind == Kind::Denied => denial = Some(error),
+                outcome => return outcome.inspect(|_| *self.verdict.lock() = Verdict::Allowed),
+            }
+        }
+        match cloud.create_access_point(&plan.access_point(identity, false)).await {
+            Ok(creation) => {
+                denial.inspect(|denial| self.note(denial));
+                Ok(creation)
+            }
+            Err(mut error) => {
+                error.may_have_acted |= denial.is_some_and(|denial| denial.may_have_acted);
+                if error.kind == Kind::Denied && !plan.has_managed_tag_only() {
+                    error.message = format!(
+                        "{} (AmazonEFSCSIDriverPolicy requires the tag {}=true and allows no \
+                         other: see enableTagging and --tags)",
+                        error.message,
+                        tags::MANAGED
+                    );
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn should_try(&self) -> bool {
+        match &mut *self.verdict.lock() {
+            Verdict::DeniedAt(at) if at.elapsed() < ASK_AGAIN_AFTER => false,
+            Verdict::DeniedAt(at) => {
+                *at = Instant::now();
+                true
+            }
+            Verdict::Unknown | Verdict::Allowed => true,
+        }
+    }
+
+    fn note(&self, denial: &CloudError) {
+        let earlier =
+            std::mem::replace(&mut *self.verdict.lock(), Verdict::DeniedAt(Instant::now()));
+        if !matches!(earlier, Verdict::DeniedAt(_)) {
+            tracing::warn!(
+                %denial,
+                "IAM denies the efs-csi.io/* tags, so access points will not name their claims; \
+                 to have them, allow those keys on elasticfilesystem:CreateAccessPoint and TagResource"
+            );
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The CSI Node service.
+
+use std::path::{Component, PathBuf};
+use std::sync::Arc;
+
+use csi_proto::csi::node_server::Node;
+use csi_proto::csi::{
+    NodeGetCapabilitiesRequest, NodeGetCapabilitiesResponse, NodeGetInfoRequest,
+    NodeGetInfoResponse, NodePublishVolumeRequest, NodePublishVolumeResponse,
+    NodeUnpublishVolumeRequest, NodeUnpublishVolumeResponse, Topology,
+};
+use efs_core::ZONE_KEY;
+use efs_core::handle::VolumeHandle;
+use efs_core::input::BadInput;
+use efs_core::mount::{MountRequest, MountSpec, NodeFacts};
+use efs_runtime::capability::{Usage, missing_field, required};
+use tokio_util::task::TaskTracker;
+use tonic::{Request, Response, Status};
+
+use crate::shares::{PublishError, SharedMounts};
+
+pub struct NodeService {
+    pub node_id: String,
+    pub facts: NodeFacts,
+    pub shares: Arc<SharedMounts>,
+    /// An operation outlives a caller that hangs up: a killed `mount.efs` leaves debris.
+    pub operations: TaskTracker,
+}
+
+impl NodeService {
+    fn read(&self, request: &NodePublishVolumeRequest) -> Result<(PathBuf, MountSpec), BadInput> {
+        let handle = required("volume_id", &request.volume_id)?;
+        let target = target(&request.target_path)?;
+        let capability = request.volume_capability.as_ref();
+        let usage = Usage::of(capability.ok_or_else(|| missing_field("volume_capability"))?)?;
+        let mount = MountRequest {
+            handle: &VolumeHandle::parse(handle)?,
+            attributes: &request.volume_context,
+            options: &usage.mount.mount_flags,
+            read_only: request.readonly || usage.is_read_only,
+        };
+        let mut warnings = Vec::new();
+        let spec = MountSpec::new(&mount, &self.facts, &mut warnings)?;
+        for warning in warnings {
+            tracing::warn!(handle, "{warning}");
+        }
+        Ok((target, spec))
+    }
+
+    async fn finish(
+        &self,
+        operation: impl Future<Output = Result<(), PublishError>> + Send + 'static,
+    ) -> Result<(), Status> {
+        let outcome = self.operations.spawn(async {
+            operation.await.inspect_err(|error| tracing::warn!(code = ?error.code(), "{error}"))
+        });
+        let outcome = outcome.await.map_err(|error| Status::unavailable(error.to_string()))?;
+        outcome.map_err(|error| Status::new(error.code(), error.to_string()))
+    }
+}
+
+#[tonic::async_trait]
+impl Node for NodeService {
+    async fn node_publish_volume(
+        &self,
+        request: Request<NodePublishVolumeRequest>,
+    ) -> Result<Response<NodePublishVolumeResponse>, Status> {
+        let (read, shares) = (self.read(request.get_ref()), self.shares.clone());
+        self.finish(async move {
+            let (target, spec) = read?;
+            shares.publish(&target, &spec).await
+        })
+        .await?;
+        Ok(Response::new(NodePublishVolumeResponse {}))
+    }
+
+    /// The handle is not parsed: whatever was mounted, by whichever release, must come off.
+    async fn node_unpublish_volume(
+        &self,
+        request: Request<NodeUnpublishVolumeRequest>,
+    ) -> Result<Response<NodeUnpublishVolumeResponse>, Status> {
+        let (request, shares) = (request.into_inner(), self.shares.clone());
+        self.finish(async move {
+            required("volume_id", &request.volume_id)?;
+            shares.unpublish(&target(&request.target_path)?).await
+        })
+        .await?;
+        Ok(Response::new(NodeUnpublishVolumeResponse {}))
+    }
+
+    /// No staging: kubelet stages by handle, and PVs with one handle can be different volumes.
+    async fn node_get_capabilities(
+        &self,
+        _: Request<NodeGetCapabilitiesRequest>,
+    ) -> Result<Response<NodeGetCapabilitiesResponse>, Status> {
+        Ok(Response::new(NodeGetCapabilitiesResponse::default()))
+    }
+
+    async fn node_get_info(
+        &self,
+        _: Request<NodeGetInfoRequest>,
+    ) -> Result<Response<NodeGetInfoResponse>, Status> {
+        let topology = |zone| Topology { segments: [(ZONE_KEY.to_owned(), zone)].into() };
+        Ok(Response::new(NodeGetInfoResponse {
+            node_id: self.node_id.clone(),
+            max_volumes_per_node: 0,
+            accessible_topology: self.facts.zone.clone().map(topology),
+        }))
+    }
+}
+
+fn target(text: &str) -> Result<PathBuf, BadInput> {
+    let path = PathBuf::from(required("target_path", text)?);
+    let is_plain = path.components().all(|component| component != Component::ParentDir);
+    if path.is_absolute() && path.file_name().is_some() && is_plain {
+        Ok(path)
+    } else {
+        Err(BadInput::value("target_path", text, "use an absolute path without \"..\""))
+    }
+}

@@ -1,0 +1,99 @@
+//! Registration with kubelet, in place of the node-driver-registrar sidecar.
+
+mod authority;
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use csi_proto::registration::registration_server::{Registration, RegistrationServer};
+use csi_proto::registration::{
+    InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
+};
+use efs_core::DRIVER_NAME;
+use efs_runtime::endpoint::SocketFile;
+use efs_runtime::health::Health;
+use efs_runtime::process::Process;
+use futures::TryStreamExt;
+use tokio::io::DuplexStream;
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::Server;
+use tonic::{Request, Response, Status};
+
+/// Serves until the process stops. Removing the socket then deregisters the driver.
+///
+/// A refusal is an error, since kubelet tries again only when a new socket appears.
+pub async fn serve(kubelet_dir: &Path, process: &Process) -> anyhow::Result<()> {
+    let path = kubelet_dir.join(format!("plugins_registry/{DRIVER_NAME}-reg.sock"));
+    let (listener, file) =
+        SocketFile::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+    let (refusals, mut refused) = mpsc::channel(1);
+    let endpoint = kubelet_dir.join("plugins").join(DRIVER_NAME).join("csi.sock");
+    let registrar = Registrar {
+        endpoint: endpoint.display().to_string(),
+        health: process.health.clone(),
+        refusals,
+    };
+    let incoming = UnixListenerStream::new(listener).map_ok(filtered);
+    let server =
+        Server::builder().serve_with_incoming(RegistrationServer::new(registrar), incoming);
+    let outcome = tokio::select! {
+        served = server => served.map_err(Into::into),
+        Some(reason) = refused.recv() => Err(anyhow!("kubelet refused to register the driver: {reason}")),
+        () = process.stop.cancelled() => Ok(()),
+    };
+    file.remove();
+    outcome
+}
+
+/// Puts [`authority::rewrite`] between kubelet and the server.
+fn filtered(mut kubelet: UnixStream) -> DuplexStream {
+    let (ours, servers) = tokio::io::duplex(authority::MAX_FRAME);
+    tokio::spawn(async move {
+        let (from_kubelet, mut to_kubelet) = kubelet.split();
+        let (mut from_server, to_server) = tokio::io::split(ours);
+        let ended = tokio::select! {
+            rewritten = authority::rewrite(from_kubelet, to_server) => rewritten,
+            copied = tokio::io::copy(&mut from_server, &mut to_kubelet) => copied.map(drop),
+        };
+        if let Some(error) = ended.err().filter(|error| error.kind() == io::ErrorKind::InvalidData)
+        {
+            tracing::warn!(%error, "closed a connection to the registration socket");
+        }
+    });
+    servers
+}
+
+struct Registrar {
+    endpoint: String,
+    health: Health,
+    refusals: mpsc::Sender<String>,
+}
+
+#[tonic::async_trait]
+impl Registration for Registrar {
+    async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>, Status> {
+        Ok(Response::new(PluginInfo {
+            r#type: "CSIPlugin".into(),
+            name: DRIVER_NAME.into(),
+            endpoint: self.endpoint.clone(),
+            supported_versions: vec!["1.0.0".into()],
+        }))
+    }
+
+    async fn notify_registration_status(
+        &self,
+        status: Request<RegistrationStatus>,
+    ) -> Result<Response<RegistrationStatusResponse>, Status> {
+        let status = status.into_inner();
+        if status.plugin_registered {
+            tracing::info!("registered with kubelet");
+            self.health.set_ready();
+        } else {
+            let _ = self.refusals.try_send(status.error);
+        }
+        Ok(Response::new(RegistrationStatusResponse {}))
+    }
+}

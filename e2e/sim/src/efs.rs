@@ -1,0 +1,293 @@
+//! The account's file systems and access points, and what each API call does to them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::ApiError;
+use crate::iam::CLUSTER_TAG;
+use crate::validation::{self, CreateAccessPoint, CreationInfo, Describe, require};
+use crate::{Effect, Operation, Settings};
+
+#[derive(Default)]
+pub struct Efs {
+    pub settings: Settings,
+    file_systems: BTreeMap<String, FileSystem>,
+    access_points: BTreeMap<String, Stored>,
+    /// Tokens span the account, not one file system.
+    ids_by_token: HashMap<String, String>,
+    deleting: Vec<(String, Instant)>,
+    bucket: Option<(f64, Instant)>,
+    calls: BTreeMap<Operation, usize>,
+    throttled: usize,
+    pub(crate) mounts: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct FileSystem {
+    pub id: String,
+    /// Set for a One Zone file system.
+    pub zone: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccessPoint {
+    pub id: String,
+    pub file_system: String,
+    pub token: String,
+    pub path: String,
+    pub user: Option<PosixUser>,
+    pub creation_info: Option<CreationInfo>,
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct PosixUser {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// An access point as aws-efs-csi-driver would have made it, long ago.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Seed {
+    pub file_system: String,
+    pub token: String,
+    pub path: String,
+    /// Its uid and gid; without one it enforces no identity.
+    pub id: Option<u32>,
+    pub extra_tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// Those that have not been deleted.
+    pub access_points: Vec<AccessPoint>,
+    /// Every request, throttled ones included.
+    pub calls: BTreeMap<Operation, usize>,
+    pub throttled: usize,
+    /// Each mount ever served, as `file-system:path options`.
+    pub mounts: Vec<String>,
+}
+
+struct Stored {
+    access_point: AccessPoint,
+    /// `None` for one that was seeded.
+    created: Option<Instant>,
+    is_broken: bool,
+    is_deleting: bool,
+}
+
+impl Efs {
+    pub fn add_file_system(&mut self, file_system: FileSystem) {
+        self.file_systems.insert(file_system.id.clone(), file_system);
+    }
+
+    pub fn seed(
+        &mut self,
+        Seed { file_system, token, path, id, extra_tags: mut tags }: Seed,
+    ) -> String {
+        tags.insert(CLUSTER_TAG.into(), "true".into());
+        let (owner_uid, owner_gid) = (id.unwrap_or(0), id.unwrap_or(0));
+        let creation_info = Some(CreationInfo { owner_uid, owner_gid, permissions: "700".into() });
+        let (user, id) = (id.map(|id| PosixUser { uid: id, gid: id }), new_id());
+        let access_point =
+            AccessPoint { id: id.clone(), file_system, token, path, user, creation_info, tags };
+        self.insert(Stored { access_point, created: None, is_broken: false, is_deleting: false });
+        id
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let live = self.access_points.values().filter(|stored| !stored.is_deleting);
+        Snapshot {
+            access_points: live.map(|stored| stored.access_point.clone()).collect(),
+            calls: self.calls.clone(),
+            throttled: self.throttled,
+            mounts: self.mounts.clone(),
+        }
+    }
+
+    /// Counts a call, and decides what goes wrong with it.
+    pub(crate) fn admit(&mut self, operation: Operation) -> Option<Effect> {
+        *self.calls.entry(operation).or_default() += 1;
+        let effect = if self.take_token() {
+            let mut faults = self.settings.faults.iter_mut();
+            let fault = faults.find(|fault| fault.operation == operation && fault.times > 0)?;
+            fault.times -= 1;
+            fault.effect
+        } else {
+            Effect::Throttle
+        };
+        self.throttled += usize::from(effect == Effect::Throttle);
+        Some(effect)
+    }
+
+    pub(crate) fn create_access_point(
+        &mut self,
+        body: &[u8],
+        is_broken: bool,
+    ) -> Result<Value, ApiError> {
+        let request = CreateAccessPoint::parse(body)?;
+        let tags = request.tags();
+        self.settings.policy.check_create(&tags)?;
+        let file_system = self.file_system(&request.file_system_id)?.id.clone();
+        self.finish_deletions();
+        if let Some(id) = self.ids_by_token.get(&request.client_token) {
+            let first = &self.access_points[id];
+            let is_quick = first.created.is_some_and(|at| at.elapsed() < Duration::from_mins(1));
+            if is_quick && self.settings.quick_repeat_succeeds {
+                return Ok(self.description(first));
+            }
+            return Err(ApiError::already_exists(id));
+        }
+        let quota = self.settings.access_point_quota;
+        let siblings =
+            self.access_points.values().filter(|it| it.access_point.file_system == file_system);
+        if self.access_points.len() >= quota && siblings.count() >= quota {
+            let message = format!("The file system has its {quota} access points.");
+            return Err(ApiError::new(403, "AccessPointLimitExceeded", message));
+        }
+        let access_point = AccessPoint {
+            id: new_id(),
+            file_system,
+            token: request.client_token,
+            path: request.root_directory.path.unwrap_or_else(|| "/".into()),
+            user: request.posix_user,
+            creation_info: request.root_directory.creation_info,
+            tags,
+        };
+        let stored =
+            Stored { access_point, created: Some(Instant::now()), is_broken, is_deleting: false };
+        let description = self.description(&stored);
+        self.insert(stored);
+        Ok(description)
+    }
+
+    pub(crate) fn describe_access_points(&mut self, query: &Describe) -> Result<Value, ApiError> {
+        self.finish_deletions();
+        let limit = query.max_results.unwrap_or(100);
+        require(limit > 0, "MaxResults")?;
+        let file_system = match (&query.access_point_id, &query.file_system_id) {
+            (Some(_), Some(_)) => return Err(ApiError::bad_request("Give one id, not both.")),
+            (Some(id), None) => {
+                return Ok(json!({"AccessPoints": [self.description(self.find(id)?)]}));
+            }
+            (None, id) => id.as_ref().map(|id| self.file_system(id)).transpose()?,
+        };
+        let mut rest = (self.access_points.range(query.next_token.clone().unwrap_or_default()..))
+            .map(|(_, stored)| stored)
+            .filter(|it| file_system.is_none_or(|fs| fs.id == it.access_point.file_system))
+            .filter(|stored| self.is_visible(stored));
+        let page: Vec<_> =
+            rest.by_ref().take(limit).map(|stored| self.description(stored)).collect();
+        let mut reply = json!({"NextToken": rest.next().map(|stored| &stored.access_point.id)});
+        reply["AccessPoints"] = Value::Array(page);
+        Ok(reply)
+    }
+
+    pub(crate) fn delete_access_point(&mut self, id: &str) -> Result<(), ApiError> {
+        self.finish_deletions();
+        let found = &self.find(id)?.access_point;
+        self.settings.policy.check_delete(&found.tags)?;
+        let id = found.id.clone();
+        self.access_points.entry(id.clone()).and_modify(|stored| stored.is_deleting = true);
+        self.deleting.push((id, Instant::now()));
+        Ok(())
+    }
+
+    pub(crate) fn describe_file_systems(&self, query: &Describe) -> Result<Value, ApiError> {
+        let only = query.file_system_id.as_ref().map(|id| self.file_system(id)).transpose()?;
+        let described =
+            self.file_systems.values().filter(|fs| only.is_none_or(|it| it.id == fs.id));
+        let described = described.map(|fs| {
+            json!({
+                "FileSystemId": fs.id, "CreationToken": fs.id, "AvailabilityZoneName": fs.zone,
+                "OwnerId": "111122223333", "LifeCycleState": "available", "Encrypted": true,
+                "PerformanceMode": "generalPurpose", "NumberOfMountTargets": 1, "Tags": [],
+                "CreationTime": 0, "SizeInBytes": {"Value": 6144},
+            })
+        });
+        Ok(json!({"FileSystems": described.collect::<Vec<_>>()}))
+    }
+
+    pub(crate) fn has_file_system(&self, id: &str) -> bool {
+        self.file_systems.contains_key(id)
+    }
+
+    pub(crate) fn available_access_point(&self, id: &str) -> Option<AccessPoint> {
+        let stored = self.access_points.get(id).filter(|it| self.life_cycle(it) == "available")?;
+        Some(stored.access_point.clone())
+    }
+
+    fn file_system(&self, id: &str) -> Result<&FileSystem, ApiError> {
+        let missing = || ApiError::new(404, "FileSystemNotFound", format!("There is no {id}."));
+        self.file_systems.get(validation::id(id, "fs-")?).ok_or_else(missing)
+    }
+
+    fn find(&self, id: &str) -> Result<&Stored, ApiError> {
+        let missing = || ApiError::new(404, "AccessPointNotFound", format!("There is no {id}."));
+        let stored = self.access_points.get(validation::id(id, "fsap-")?);
+        stored.filter(|stored| self.is_visible(stored)).ok_or_else(missing)
+    }
+
+    fn insert(&mut self, stored: Stored) {
+        let AccessPoint { id, token, .. } = &stored.access_point;
+        self.ids_by_token.insert(token.clone(), id.clone());
+        self.access_points.insert(id.clone(), stored);
+    }
+
+    fn finish_deletions(&mut self) {
+        let transition = Duration::from_millis(self.settings.transition_ms);
+        for (id, _) in self.deleting.extract_if(.., |(_, since)| since.elapsed() >= transition) {
+            if let Some(gone) = self.access_points.remove(&id) {
+                self.ids_by_token.remove(&gone.access_point.token);
+            }
+        }
+    }
+
+    fn is_visible(&self, stored: &Stored) -> bool {
+        stored.is_older_than(self.settings.read_lag_ms)
+    }
+
+    fn life_cycle(&self, stored: &Stored) -> &'static str {
+        match stored {
+            Stored { is_deleting: true, .. } => "deleting",
+            _ if !stored.is_older_than(self.settings.transition_ms) => "creating",
+            Stored { is_broken: true, .. } => "error",
+            _ => "available",
+        }
+    }
+
+    fn description(&self, stored: &Stored) -> Value {
+        let it = &stored.access_point;
+        let tags: Vec<_> =
+            it.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
+        json!({
+            "AccessPointId": it.id, "FileSystemId": it.file_system, "ClientToken": it.token,
+            "AccessPointArn": format!("arn:aws:elasticfilesystem:{}:111122223333:access-point/{}", crate::REGION, it.id),
+            "OwnerId": "111122223333", "Name": it.tags.get("Name"), "Tags": tags,
+            "PosixUser": it.user, "LifeCycleState": self.life_cycle(stored),
+            "RootDirectory": {"Path": it.path, "CreationInfo": it.creation_info},
+        })
+    }
+
+    fn take_token(&mut self) -> bool {
+        let Some(rate) = self.settings.calls_per_second else { return true };
+        let refilled = |(tokens, at): (f64, Instant)| tokens + at.elapsed().as_secs_f64() * rate;
+        let tokens = self.bucket.map_or(rate, refilled).min(rate.max(1.0));
+        self.bucket = Some((if tokens >= 1.0 { tokens - 1.0 } else { tokens }, Instant::now()));
+        tokens >= 1.0
+    }
+}
+
+impl Stored {
+    fn is_older_than(&self, milliseconds: u64) -> bool {
+        self.created.is_none_or(|at| at.elapsed() >= Duration::from_millis(milliseconds))
+    }
+}
+
+fn new_id() -> String {
+    format!("fsap-0{:016x}", fastrand::u64(..))
+}

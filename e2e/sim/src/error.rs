@@ -1,0 +1,51 @@
+//! Errors as EFS puts them on the wire.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+#[derive(Debug)]
+pub struct ApiError {
+    status: u16,
+    code: &'static str,
+    message: String,
+    access_point: Option<String>,
+}
+
+impl ApiError {
+    pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into(), access_point: None }
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    /// With status 400, as observed, and not the 429 of the API's model.
+    pub fn throttled() -> Self {
+        Self::new(400, "ThrottlingException", "Rate exceeded")
+    }
+
+    pub fn denied(action: &str) -> Self {
+        let caller = "arn:aws:sts::111122223333:assumed-role/efs-csi/simulated";
+        let message = format!("{caller} may not call elasticfilesystem:{action}");
+        Self::new(403, "AccessDeniedException", message)
+    }
+
+    pub fn already_exists(id: &str) -> Self {
+        let error = Self::new(409, "AccessPointAlreadyExists", "The client token is in use.");
+        Self { access_point: Some(id.into()), ..error }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut body = json!({"ErrorCode": self.code, "Message": self.message});
+        if let Some(id) = self.access_point {
+            body["AccessPointId"] = id.into();
+        }
+        let status = StatusCode::from_u16(self.status).expect("a valid status");
+        (status, [("x-amzn-errortype", self.code)], Json(body)).into_response()
+    }
+}

@@ -1,0 +1,111 @@
+//! The command line of `mount.efs`, with the refusals of efs-utils 3.2.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+
+use super::MountRequest;
+use crate::validation::is_hex;
+
+/// efs-utils names a state file after the mount point, and file names stop at 255 bytes.
+const MAX_MOUNT_POINT: usize = 214;
+
+const EFS_OPTIONS: &str = "accesspoint awscredsuri awsprofile az cafile crossaccount iam jwtpath \
+    mounttargetip netns noocsp nos3readcache notls ocsp region rolearn stunnel tls tlsport verify";
+/// The rest go to the kernel's NFS client, which refuses any that it does not know.
+const NFS_OPTIONS: &str = "ac acdirmax acdirmin acregmax acregmin actimeo async atime context cto \
+    dirsync fsc hard intr local_lock lock lookupcache minorversion nfsvers noac noatime nocto nodev \
+    nodiratime noexec nolock noresvport nosharecache nosuid port proto relatime resvport retrans ro \
+    rsize rw sec soft softerr sync timeo vers wsize _netdev";
+
+#[derive(Debug)]
+pub struct CommandLine {
+    pub request: MountRequest,
+    pub mount_point: PathBuf,
+    pub is_read_only: bool,
+}
+
+impl CommandLine {
+    /// Reads `SOURCE MOUNTPOINT [-o OPTIONS]`.
+    pub fn parse(arguments: &[String]) -> anyhow::Result<Self> {
+        let [source, mount_point, flags @ ..] = arguments else {
+            bail!("usage: mount.efs fs-ID[:/path] MOUNTPOINT [-o OPTIONS]");
+        };
+        ensure!(mount_point.len() <= MAX_MOUNT_POINT, "File name too long");
+        // Only the first -o counts.
+        let text = flags.iter().skip_while(|flag| *flag != "-o").nth(1).map_or("", String::as_str);
+        let options = parse_options(text)?;
+        let (host, path) = source.split_once(':').unwrap_or((source, "/"));
+        let request = MountRequest {
+            file_system: file_system(host)
+                .with_context(|| format!("{host} is not an EFS name"))?
+                .into(),
+            path: path.into(),
+            access_point: options.get("accesspoint").map(|&id| id.into()),
+            options: text.into(),
+        };
+        Ok(Self {
+            request,
+            mount_point: mount_point.into(),
+            is_read_only: options.contains_key("ro"),
+        })
+    }
+}
+
+fn parse_options(text: &str) -> anyhow::Result<BTreeMap<&str, &str>> {
+    let mut options = BTreeMap::new();
+    for option in text.split(',').filter(|_| !text.is_empty()) {
+        let (key, value) = option.split_once('=').unwrap_or((option, ""));
+        ensure!(!value.contains('='), "option {key} has a second =");
+        let mut known = EFS_OPTIONS.split(' ').chain(NFS_OPTIONS.split(' '));
+        ensure!(known.any(|known| known == key), "an incorrect mount option was specified: {key}");
+        options.insert(key, value);
+    }
+    let has = |key| options.contains_key(key);
+    for key in ["accesspoint", "iam"] {
+        ensure!(!has(key) || has("tls"), "{key} needs tls");
+    }
+    for (one, other) in [("tls", "port"), ("tls", "notls"), ("mounttargetip", "crossaccount")] {
+        ensure!(!(has(one) && has(other)), "{one} and {other} exclude each other");
+    }
+    if let Some(id) = options.get("accesspoint") {
+        let is_valid = id.strip_prefix("fsap-").is_some_and(|digits| is_hex(digits, 17..=17));
+        ensure!(is_valid, "access point id {id} is malformed");
+    }
+    Ok(options)
+}
+
+/// The id in `fs-ID` or `[ZONE.]fs-ID.efs.REGION.SUFFIX`.
+fn file_system(host: &str) -> Option<&str> {
+    let labels: Vec<_> = host.split('.').collect();
+    let ([id] | [id, "efs", _, _, ..] | [_, id, "efs", _, _, ..]) = labels[..] else { return None };
+    is_hex(id.strip_prefix("fs-")?, 1..=40).then_some(id)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("fs-1:/ /m -o rw,tls,accesspoint=fsap-0123456789abcdef0", None)]
+    #[case("a.fs-1.efs.us-east-1.amazonaws.com:/ /m", None)]
+    #[case("fs-1 /m -o tls -o nonsense", None)]
+    #[case("-o tls fs-1 /m", Some("not an EFS name"))]
+    #[case("fs-1 /m -o accesspoint=fsap-0123456789abcdef0", Some("needs tls"))]
+    #[case("fs-1 /m -o tls,accesspoint=fsap-0123abcd", Some("malformed"))]
+    #[case("fs-1 /m -o awsprofile=a=b", Some("second ="))]
+    #[case("fs-1 /m -o capath=/x", Some("incorrect mount option"))]
+    #[case("fs-1 /m -o crossaccount,mounttargetip=127.0.0.1", Some("exclude each other"))]
+    #[case(&format!("fs-1 /{}", "m".repeat(214)), Some("too long"))]
+    fn is_as_strict_as_efs_utils(#[case] line: &str, #[case] refusal: Option<&str>) {
+        let arguments: Vec<String> = line.split(' ').map(Into::into).collect();
+        match (CommandLine::parse(&arguments), refusal) {
+            (Ok(parsed), None) => assert_eq!(parsed.request.file_system, "fs-1"),
+            (Err(error), Some(reason)) => assert!(error.to_string().contains(reason), "{error}"),
+            (outcome, _) => panic!("{outcome:?}"),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Serves one directory to one FUSE mount.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use fuse_backend_rs::api::server::Server;
+use fuse_backend_rs::passthrough::{CachePolicy, Config, PassthroughFs};
+use fuse_backend_rs::transport::{FuseBuf, FuseDevWriter, Reader};
+use rustix::io::Errno;
+use rustix::process::{Gid, Uid};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+
+use crate::PosixUser;
+
+/// The largest write, and room for its header.
+const BUFFER_BYTES: usize = (1 << 20) + (1 << 12);
+/// Where a request's header has the caller's uid and then its gid.
+const CALLER: std::ops::Range<usize> = 24..32;
+
+/// Runs until the last mount of `device` goes. With a `user`, the calling thread becomes that
+/// user for good, so the kernel itself checks and owns every operation as EFS would.
+pub fn serve(device: &OwnedFd, directory: &Path, user: Option<PosixUser>) -> anyhow::Result<()> {
+    // By way of a descriptor, since `user` may not be allowed to walk down to the directory.
+    let root = File::open(directory)?;
+    // Nothing is cached past a close, so that what one node writes the other reads.
+    let files = PassthroughFs::<()>::new(Config {
+        root_dir: format!("/proc/self/fd/{}/", root.as_raw_fd()),
+        attr_timeout: Duration::ZERO,
+        entry_timeout: Duration::ZERO,
+        cache_policy: CachePolicy::Auto,
+        ..Config::default()
+    })?;
+    if let Some(PosixUser { uid, gid }) = user {
+        set_thread_groups(&[])?;
+        set_thread_gid(Gid::from_raw(gid))?;
+        set_thread_uid(Uid::from_raw(uid))?;
+    }
+    let server = Server::new(files);
+    let (mut request, mut reply) = (vec![0; BUFFER_BYTES], vec![0; BUFFER_BYTES]);
+    loop {
+        let length = match rustix::io::read(device, &mut request[..]) {
+            Ok(length) => length,
+            Err(Errno::NODEV) => return Ok(()),
+            Err(Errno::INTR | Errno::NOENT) => continue,
+            Err(error) => return Err(error.into()),
+        };
+        if let Some(PosixUser { uid, gid }) = user {
+            request[CALLER].copy_from_slice([uid.to_ne_bytes(), gid.to_ne_bytes()].as_flattened());
+        }
+        let reader = Reader::<()>::from_fuse_buffer(FuseBuf::new(&mut request[..length]))?;
+        let writer = FuseDevWriter::new(device.as_raw_fd(), &mut reply)?;
+        // A reply fails only if its caller was interrupted meanwhile.
+        let _ = server.handle_message(reader, writer.into(), None, None);
+    }
+}

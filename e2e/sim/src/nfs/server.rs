@@ -1,0 +1,107 @@
+//! Decides who may mount what, as a mount target does.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Component, Path, PathBuf};
+use std::thread;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+
+use super::{MountRequest, Verdict, fuse};
+use crate::{AccessPoint, PosixUser, Simulator};
+
+/// Serves mounts from `data/FILE-SYSTEM-ID/`, each on a thread of its own. Needs root.
+pub fn start(simulator: Simulator, socket: &Path, data: PathBuf) -> anyhow::Result<()> {
+    let listener = UnixListener::bind(socket)?;
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let (simulator, data) = (simulator.clone(), data.clone());
+            thread::spawn(move || {
+                if let Err(error) = serve(&simulator, client, &data) {
+                    eprintln!("a mount failed: {error:#}");
+                }
+            });
+        }
+    });
+    Ok(())
+}
+
+fn serve(simulator: &Simulator, mut client: UnixStream, data: &Path) -> anyhow::Result<()> {
+    let mut line = String::new();
+    BufReader::new(&client).read_line(&mut line)?;
+    let request: MountRequest = serde_json::from_str(&line)?;
+    let (verdict, export) = match export(simulator, &request, data) {
+        Ok(export) => (Verdict::Granted { enforces_identity: export.1.is_some() }, Some(export)),
+        Err(refusal) => (refusal, None),
+    };
+    if export.is_some() {
+        let MountRequest { file_system, path, options, .. } = request;
+        simulator.state().mounts.push(format!("{file_system}:{path} {options}"));
+    }
+    writeln!(client, "{}", serde_json::to_string(&verdict)?)?;
+    let Some((directory, user)) = export else { return Ok(()) };
+    let device = receive_device(&client)?;
+    drop(client);
+    fuse::serve(&device, &directory, user)
+}
+
+fn export(
+    simulator: &Simulator,
+    request: &MountRequest,
+    data: &Path,
+) -> Result<(PathBuf, Option<PosixUser>), Verdict> {
+    if !simulator.state().has_file_system(&request.file_system) {
+        return Err(Verdict::UnknownFileSystem);
+    }
+    let (mut root, mut user) = (data.join(&request.file_system), None);
+    fs::create_dir_all(&root).map_err(|_| Verdict::AccessDenied)?;
+    if let Some(id) = &request.access_point {
+        let found = simulator.state().available_access_point(id);
+        let found = found.filter(|it| it.file_system == request.file_system);
+        let found = found.ok_or(Verdict::AccessDenied)?;
+        (root, user) = (below(&root, &found.path), found.user);
+        make_root(&root, &found).map_err(|_| Verdict::AccessDenied)?;
+    }
+    let directory = below(&root, &request.path).canonicalize().map_err(|_| Verdict::NoSuchPath)?;
+    let is_inside = root.canonicalize().is_ok_and(|root| directory.starts_with(root));
+    if is_inside && directory.is_dir() { Ok((directory, user)) } else { Err(Verdict::NoSuchPath) }
+}
+
+fn below(root: &Path, path: &str) -> PathBuf {
+    root.join(
+        Path::new(path).components().filter(|it| *it != Component::RootDir).collect::<PathBuf>(),
+    )
+}
+
+/// EFS makes the root at the first mount, and leaves one that exists as it is.
+fn make_root(root: &Path, access_point: &AccessPoint) -> anyhow::Result<()> {
+    static MAKING: Mutex<()> = Mutex::new(());
+    let _making = MAKING.lock();
+    if !root.exists() {
+        let info = access_point.creation_info.as_ref().context("no CreationInfo")?;
+        fs::create_dir_all(root)?;
+        chown(root, Some(info.owner_uid), Some(info.owner_gid))?;
+        fs::set_permissions(
+            root,
+            Permissions::from_mode(u32::from_str_radix(&info.permissions, 8)?),
+        )?;
+    }
+    Ok(())
+}
+
+fn receive_device(client: &UnixStream) -> anyhow::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(client, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let device = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    device.context("the client did not mount")
+}
