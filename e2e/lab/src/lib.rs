@@ -1,1 +1,21 @@
+//! Real Kubernetes on one machine, with simulated AWS. Internal to efs-csi's tests and demo.
+//!
+//! [`Lab`] is the way in. It starts a warden process, which runs [`inside`] in namespaces with no
+//! route out, and removes everything when its owner exits, however that happens.
 
+mod cgroups;
+mod driver;
+pub mod images;
+pub mod inside;
+mod lab;
+mod lab_images;
+mod layout;
+pub mod programs;
+pub mod shell;
+mod simulator;
+pub mod warden;
+
+pub use self::driver::{DRIVER_NAMESPACE, Driver};
+pub use self::lab::Lab;
+pub use self::lab_images::WORKLOAD_IMAGE;
+pub use self::layout::{FILE_SYSTEM, NODES, Tier, is_root, repository};

@@ -1,0 +1,44 @@
+{{- with .Values.controller }}{{ if .create -}}
+{{ include "efs-csi.serviceAccount" (list $ .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: efs-csi-external-provisioner-role
+  labels: {{- include "efs-csi.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  # Patched to record a create that is under way, and to hand a claim back to the scheduler.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # Its UID is the cluster's id.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+---
+{{ include "efs-csi.binding" (list $ . "ClusterRoleBinding" "efs-csi-provisioner-binding" "ClusterRole" "efs-csi-external-provisioner-role") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: efs-csi-external-provisioner-role-describe-secrets
+  labels: {{- include "efs-csi.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [x-account], verbs: [get]}
+---
+{{ include "efs-csi.binding" (list $ . "RoleBinding" "efs-csi-provisioner-binding-describe-secrets" "ClusterRole" "efs-csi-external-provisioner-role-describe-secrets") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: efs-csi-leader-election
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "efs-csi.labels" $ | nindent 4 }}
+rules:
+  # RBAC cannot limit a create by name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [efs-csi-aws-com], verbs: [get, update]}
+---
+{{ include "efs-csi.binding" (list $ . "RoleBinding" "efs-csi-leader-election" "Role" "efs-csi-leader-election") }}
+{{- end }}{{ end }}

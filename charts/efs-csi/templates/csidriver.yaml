@@ -1,0 +1,11 @@
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: efs.csi.aws.com
+  labels: {{- include "efs-csi.labels" $ | nindent 4 }}
+  annotations:
+    # Without it, pods would wait for an attachment that never comes.
+    helm.sh/resource-policy: keep
+# Anything more would send volume attributes that aws-efs-csi-driver refuses, and bar the way back.
+spec:
+  attachRequired: false

@@ -1,0 +1,12 @@
+{{ include "efs-csi.serviceAccount" (list $ .Values.node) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: efs-csi-node-role
+  labels: {{- include "efs-csi.labels" $ | nindent 4 }}
+rules:
+  # For the node's zone and instance id.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+{{ include "efs-csi.binding" (list $ .Values.node "ClusterRoleBinding" "efs-csi-node-binding" "ClusterRole" "efs-csi-node-role") }}

@@ -1,0 +1,127 @@
+//! The driver in a lab: installed by its chart, or run as plain processes.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::inside::credentials::kubeconfig;
+use crate::layout::built;
+use crate::shell::Run;
+use crate::{Lab, repository};
+
+pub const DRIVER_NAMESPACE: &str = "kube-system";
+
+impl Lab {
+    /// Installs the chart, pointed at the simulator. Without nodes its pods stay Pending.
+    pub fn install_chart(&self, flags: &[&str]) -> anyhow::Result<()> {
+        let environment = efs_sim::sdk_environment(self.simulator).into_iter();
+        let environment: Vec<Value> =
+            environment.map(|(name, value)| json!({"name": name, "value": value})).collect();
+        let values = json!({
+            "images": {"slim": {"pullPolicy": "Never"}, "mounter": {"pullPolicy": "Never"}},
+            "controller": {"env": environment},
+            "node": {
+                "volumes": [{"name": "efs-sim", "hostPath": {"path": "/run/efs-sim"}}],
+                "volumeMounts": [{"name": "efs-sim", "mountPath": "/run/efs-sim"}],
+            },
+        });
+        self.command("helm")
+            .args([
+                "upgrade",
+                "--install",
+                "efs-csi",
+                "--values=-",
+                "--namespace",
+                DRIVER_NAMESPACE,
+            ])
+            .arg(repository().join("charts/efs-csi"))
+            .args(flags)
+            .read_with(&values.to_string())
+            .map(drop)
+    }
+
+    /// The controller as the chart would run it, with the chart's ServiceAccount. `api_server`
+    /// stands in for the real address.
+    pub fn controller(&self, api_server: Option<&str>) -> anyhow::Result<Command> {
+        let real = self.kubectl("config view --output=jsonpath={.clusters[0].cluster.server}")?;
+        let token = self.kubectl(&format!(
+            "create token efs-csi-controller-sa -n {DRIVER_NAMESPACE} --duration=48h"
+        ))?;
+        let name = self.directory().join(format!("controller-{:08x}", fastrand::u32(..)));
+        let config =
+            kubeconfig(api_server.unwrap_or(&real), &self.directory().join("pki/ca.crt"), &token);
+        fs::write(name.with_extension("kubeconfig"), config)?;
+        let mut controller = self.command(built("efs-csi-controller")?);
+        controller
+            .args(["--builtin-provisioner", &format!("--endpoint=unix://{}.sock", name.display())])
+            .envs(efs_sim::sdk_environment(self.simulator))
+            .env("KUBECONFIG", name.with_extension("kubeconfig"))
+            .env("POD_NAMESPACE", DRIVER_NAMESPACE);
+        Ok(controller)
+    }
+
+    /// The node plugin with no Kubernetes, for [`crate::Tier::Mounts`].
+    pub fn node_plugin(&self) -> anyhow::Result<Command> {
+        let mut plugin = self.command(built("efs-csi-node")?);
+        plugin
+            .env_remove("KUBECONFIG")
+            .env("EFS_SIM_SOCKET", self.directory().join("sim/nfs.sock"));
+        Ok(plugin)
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> anyhow::Result<Driver> {
+        let log = self.directory().join(format!("logs/driver-{:08x}", fastrand::u32(..)));
+        let file = File::create(&log)?;
+        let child = command
+            .stdout(file.try_clone()?)
+            .stderr(file)
+            .spawn()
+            .context("cannot start the driver")?;
+        Ok(Driver { child: Some(child), log })
+    }
+}
+
+/// One of the driver's programs. Dropping it is SIGKILL.
+pub struct Driver {
+    child: Option<Child>,
+    log: PathBuf,
+}
+
+impl Driver {
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub fn terminate(&self) -> anyhow::Result<()> {
+        Ok(self
+            .child
+            .iter()
+            .try_for_each(|child| kill_process(Pid::from_child(child), Signal::TERM))?)
+    }
+
+    /// Whether it succeeded, once it has exited.
+    pub fn outcome(&mut self) -> anyhow::Result<Option<bool>> {
+        let status = self.child.as_mut().context("it was detached")?.try_wait()?;
+        Ok(status.map(|status| status.success()))
+    }
+
+    /// Lets it run for as long as the lab does.
+    pub fn detach(mut self) {
+        self.child = None;
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            let _ = (child.kill(), child.wait());
+        }
+        if std::thread::panicking() {
+            eprintln!("the driver's log:\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What runs in the lab's namespaces. It reports to its owner in lines on stdout.
+
+pub mod containment;
+mod control_plane;
+pub(crate) mod credentials;
+mod daemons;
+mod network;
+pub mod node;
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use self::daemons::Daemons;
+use self::network::Network;
+use crate::layout::built;
+use crate::shell::{Run, words};
+use crate::{FILE_SYSTEM, NODES, Tier, is_root};
+
+pub fn run(lab: &Path, tier: Tier) -> anyhow::Result<()> {
+    let network = Network::set_up()?;
+    let mut daemons = Daemons::new(lab.join("logs"))?;
+    let simulator = start_simulator(lab, &network, &mut daemons)?;
+    if tier == Tier::Mounts {
+        install_mount_helper(lab)?;
+    } else {
+        println!("step Starting etcd, the API server, the controller manager and the scheduler");
+        control_plane::start(lab, &network, &mut daemons)?;
+    }
+    if tier == Tier::Cluster {
+        println!("step Starting two nodes in two zones");
+        network::connect_nodes()?;
+        for (index, (name, _)) in NODES.iter().enumerate() {
+            let mut node = Command::new(std::env::current_exe()?);
+            daemons.start(name, node.arg("enter-node").arg(lab).arg(index.to_string()))?;
+        }
+        let usable = "jsonpath={.status.conditions[?(@.type=='Ready')].status}{.spec.taints}";
+        for (name, _) in NODES {
+            let probe =
+                || control_plane::kubectl(lab).args(["get", "node", name, "-o", usable]).read();
+            daemons.wait_until(name, || probe().is_ok_and(|answer| answer == "True"))?;
+        }
+    }
+    println!("ready {simulator}");
+    loop {
+        daemons.check()?;
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    }
+}
+
+fn start_simulator(
+    lab: &Path,
+    network: &Network,
+    daemons: &mut Daemons,
+) -> anyhow::Result<SocketAddr> {
+    let address = SocketAddr::new(network.address, network.port()?);
+    let mut simulator = Command::new(built("efs-sim")?);
+    simulator.args(["--listen", &address.to_string(), "--file-system", FILE_SYSTEM]);
+    if is_root() {
+        fs::create_dir(lab.join("sim"))?;
+        simulator
+            .arg("--nfs-socket")
+            .arg(lab.join("sim/nfs.sock"))
+            .arg("--data")
+            .arg(lab.join("efs"));
+    }
+    daemons.start("efs-sim", &mut simulator)?;
+    daemons.wait_until("the simulator", || std::net::TcpStream::connect(address).is_ok())?;
+    Ok(address)
+}
+
+/// `mount` looks for helpers in `/sbin` alone, so the stand-in is laid over it.
+fn install_mount_helper(lab: &Path) -> anyhow::Result<()> {
+    let (helpers, sbin) = (lab.join("sbin"), fs::canonicalize("/sbin")?);
+    fs::create_dir(&helpers)?;
+    std::os::unix::fs::symlink(built("mount-efs")?, helpers.join("mount.efs"))?;
+    let layers = format!("lowerdir={}:{}", helpers.display(), sbin.display());
+    words("mount -t overlay overlay -o").arg(layers).arg(sbin).read().map(drop)
+}

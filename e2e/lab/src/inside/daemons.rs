@@ -1,0 +1,53 @@
+//! Long-running programs, each with a log.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, bail};
+
+use crate::shell;
+
+/// The warden kills them: they share its lab's process group or PID namespace.
+pub struct Daemons {
+    logs: PathBuf,
+    running: Vec<(String, Child)>,
+}
+
+impl Daemons {
+    pub fn new(logs: PathBuf) -> anyhow::Result<Self> {
+        fs::create_dir_all(&logs)?;
+        Ok(Self { logs, running: Vec::new() })
+    }
+
+    /// Starts a program, in place of any earlier one with that name.
+    pub fn start(&mut self, name: &str, command: &mut Command) -> anyhow::Result<()> {
+        for (_, mut earlier) in self.running.extract_if(.., |(known, _)| known == name) {
+            earlier.kill()?;
+            earlier.wait()?;
+        }
+        let log = File::options().create(true).append(true).open(self.logs.join(name))?;
+        let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
+        self.running.push((name.into(), child.with_context(|| format!("cannot start {name}"))?));
+        Ok(())
+    }
+
+    /// Fails, with the end of its log, if a program has exited.
+    pub fn check(&mut self) -> anyhow::Result<()> {
+        for (name, child) in &mut self.running {
+            if let Some(status) = child.try_wait()? {
+                let log = fs::read_to_string(self.logs.join(&*name))?;
+                let lines: Vec<_> = log.lines().collect();
+                bail!(
+                    "{name} stopped ({status}):\n{}",
+                    lines[lines.len().saturating_sub(20)..].join("\n")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn wait_until(&mut self, what: &str, probe: impl Fn() -> bool) -> anyhow::Result<()> {
+        shell::wait_until(what, || self.check().map(|()| probe()))
+    }
+}

@@ -1,0 +1,170 @@
+//! A running lab, from the outside.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+
+use crate::inside::node::RESTART_KUBELET;
+use crate::layout::built;
+use crate::shell::Run;
+use crate::{Tier, is_root, lab_images, programs, warden};
+
+/// Dropping it removes the lab, and so does the death of this process.
+pub struct Lab {
+    directory: PathBuf,
+    warden: Warden,
+    /// The first process in the lab's namespaces, and the leader of its process group.
+    process: i32,
+    pub(crate) simulator: SocketAddr,
+}
+
+struct Warden(Option<Child>);
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        // Waiting closes its stdin first, which is the word to clean up.
+        let _ = self.0.as_mut().map(Child::wait);
+    }
+}
+
+impl Lab {
+    /// `progress` hears of each step.
+    pub fn start(tier: Tier, progress: &dyn Fn(&str)) -> anyhow::Result<Self> {
+        Self::start_interruptibly(tier, progress, &drop)
+    }
+
+    /// `on_launch` gets the id of the process that, on SIGTERM, removes the lab.
+    pub fn start_interruptibly(
+        tier: Tier,
+        progress: &dyn Fn(&str),
+        on_launch: &dyn Fn(u32),
+    ) -> anyhow::Result<Self> {
+        ensure!(is_root() || tier == Tier::ControlPlane, "a lab with mounts needs root");
+        programs::ensure(&programs::needed_by(tier), progress)?;
+        let images = (tier == Tier::Cluster).then(|| lab_images::ensure(progress)).transpose()?;
+        let private = Permissions::from_mode(0o700);
+        let directory =
+            tempfile::Builder::new().prefix("efs-lab-").permissions(private).tempdir()?;
+        if let Some(images) = images {
+            symlink(images, directory.path().join("images"))?;
+        }
+        // Its stderr is a file that we hold open, since a failed lab is gone before we look.
+        let mut complaints = tempfile::tempfile()?;
+        let mut child = Command::new(built("efs-lab")?)
+            .arg("warden")
+            .arg(directory.path())
+            .arg(tier.flag())
+            .env_clear()
+            .env("PATH", programs::search_path()?)
+            .env("HOME", directory.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(complaints.try_clone()?)
+            .process_group(0)
+            .spawn()?;
+        let directory = directory.keep();
+        on_launch(child.id());
+        let reports = BufReader::new(child.stdout.take().context("no stdout")?);
+        let warden = Warden(Some(child));
+        let mut process = 0;
+        for report in reports.lines() {
+            match report?.split_once(' ') {
+                Some(("process", id)) => process = id.parse()?,
+                Some(("step", step)) => progress(step),
+                Some(("ready", at)) => {
+                    return Ok(Self { directory, warden, process, simulator: at.parse()? });
+                }
+                _ => {}
+            }
+        }
+        drop(warden);
+        std::io::Seek::rewind(&mut complaints)?;
+        anyhow::bail!("the lab did not start: {}", std::io::read_to_string(complaints)?.trim())
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The lab's `/proc/PID`, which shows its namespaces and its mounts.
+    pub fn proc_dir(&self) -> PathBuf {
+        format!("/proc/{}", self.process).into()
+    }
+
+    /// A command that runs in the lab's namespaces as the cluster's administrator, with none of
+    /// the user's environment, and dies with the lab.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(if is_root() { "nsenter" } else { "env" });
+        if is_root() {
+            command.args(["--net", "--mount", "--target", &self.process.to_string()]);
+        }
+        command.arg(program).process_group(self.process).env_clear();
+        command
+            .env("PATH", programs::search_path().unwrap_or_default())
+            .env("HOME", &self.directory);
+        command.env("KUBECONFIG", self.directory.join("admin.kubeconfig"));
+        command
+    }
+
+    /// Runs kubectl with the words of `line`.
+    pub fn kubectl(&self, line: &str) -> anyhow::Result<String> {
+        self.command("kubectl").args(line.split_whitespace()).read()
+    }
+
+    /// Applies YAML or JSON.
+    pub fn apply(&self, manifest: &(impl ToString + ?Sized)) -> anyhow::Result<()> {
+        let flags = ["apply", "--server-side", "--force-conflicts", "--filename=-"];
+        self.command("kubectl").args(flags).read_with(&manifest.to_string()).map(drop)
+    }
+
+    /// What `kubectl get` finds, or null.
+    pub fn get(&self, what: &str) -> anyhow::Result<Value> {
+        let found = self.kubectl(&format!("get {what} --ignore-not-found --output=json"))?;
+        Ok(if found.is_empty() { Value::Null } else { serde_json::from_str(&found)? })
+    }
+
+    /// Runs a shell script in a pod, named as kubectl would have it.
+    pub fn exec(&self, pod: &str, script: &str) -> anyhow::Result<String> {
+        self.command("kubectl")
+            .arg("exec")
+            .args(pod.split(' '))
+            .args(["--", "sh", "-c", script])
+            .read()
+    }
+
+    pub fn restart_kubelet(&self, node: &str) -> anyhow::Result<()> {
+        Ok(fs::write(self.directory.join(node).join(RESTART_KUBELET), "")?)
+    }
+
+    /// Leaves the lab running, with `kubectl`, `helm` and `curl` for it in `bin/`. Returns the id
+    /// of the process that, on SIGTERM, removes it.
+    pub fn keep(mut self) -> anyhow::Result<u32> {
+        let bin = self.directory.join("bin");
+        fs::create_dir(&bin)?;
+        let enter = if is_root() {
+            format!("nsenter --net --target {} ", self.process)
+        } else {
+            String::new()
+        };
+        for name in ["kubectl", "helm", "curl"] {
+            let (program, lab) = (programs::find(name)?, self.directory.display());
+            let script = format!(
+                "#!/bin/sh\nHOME='{lab}' KUBECONFIG='{lab}/admin.kubeconfig' exec {enter}'{}' \"$@\"\n",
+                program.display()
+            );
+            fs::write(bin.join(name), script)?;
+            fs::set_permissions(bin.join(name), Permissions::from_mode(0o755))?;
+        }
+        let mut warden = self.warden.0.take().context("the lab has stopped")?;
+        warden.stdin.take().context("no stdin")?.write_all(warden::KEEP.as_bytes())?;
+        Ok(warden.id())
+    }
+}

@@ -1,0 +1,95 @@
+//! The images that the lab's nodes import, kept with Cargo's output until their inputs change.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Context;
+
+use crate::images::{PROGRAMS, Recipe, copy_stripped};
+use crate::layout::{build_dir, built};
+use crate::repository;
+use crate::shell::{Run, words};
+
+/// Busybox, for pods that use volumes.
+pub const WORKLOAD_IMAGE: &str = "localhost/efs-lab:latest";
+
+/// Returns a directory of image archives.
+pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
+    let directory = build_dir()?.join("lab");
+    fs::create_dir_all(&directory)?;
+    let lock = File::create(directory.join("lock"))?;
+    lock.lock()?;
+
+    let (archives, stamp) = (directory.join("images"), directory.join("inputs"));
+    let programs = PROGRAMS.into_iter().chain(["mount-efs"]).map(built);
+    let inputs = Command::new("sha256sum")
+        .args(programs.collect::<Result<Vec<_>, _>>()?)
+        .args(["images/Containerfile", "e2e/lab/Containerfile"])
+        .current_dir(repository())
+        .read()?;
+    if fs::read_to_string(&stamp).is_ok_and(|built_from| built_from == inputs) {
+        return Ok(archives);
+    }
+    let scratch = tempfile::tempdir_in(&directory)?;
+    let debian = directory.join("debian.tar");
+    if !debian.exists() {
+        progress("Making a Debian base image");
+        bootstrap(&scratch.path().join("debian.tar"))?;
+        fs::rename(scratch.path().join("debian.tar"), &debian)?;
+    }
+    progress("Building the images");
+    fs::write(&stamp, "")?;
+    if archives.exists() {
+        fs::remove_dir_all(&archives)?;
+    }
+    fs::create_dir(&archives)?;
+    build(&debian, scratch.path(), &archives)?;
+    fs::write(&stamp, inputs)?;
+    Ok(archives)
+}
+
+/// The host's own release, since the programs are linked against its glibc.
+fn bootstrap(archive: &Path) -> anyhow::Result<()> {
+    let release = fs::read_to_string("/etc/os-release")?;
+    let suite = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
+    words("mmdebstrap --quiet --variant=extract --include=base-files,busybox,mount,libgcc-s1")
+        .arg(suite.context("/etc/os-release names no VERSION_CODENAME")?)
+        .arg(archive)
+        .read()
+        .map(drop)
+}
+
+fn build(debian: &Path, scratch: &Path, archives: &Path) -> anyhow::Result<()> {
+    // With no network, and in a store that goes with the scratch directory.
+    let buildah = |action: &str| {
+        let mut buildah = words("unshare --net --mount buildah --storage-driver=vfs --root");
+        buildah.arg(scratch.join("store")).arg("--runroot").arg(scratch.join("run"));
+        buildah.args(action.split(' '));
+        buildah
+    };
+    let builder = || buildah("build --isolation=chroot --pull-never");
+
+    let context = scratch.join("base");
+    fs::create_dir(&context)?;
+    fs::hard_link(debian, context.join("debian.tar"))?;
+    fs::copy("/etc/ssl/certs/ca-certificates.crt", context.join("ca-certificates.crt"))?;
+    copy_stripped(&built("mount-efs")?, &context)?;
+    let containerfile = repository().join("e2e/lab/Containerfile");
+    builder().args(["--tag", WORKLOAD_IMAGE, "--file"]).arg(containerfile).arg(context).read()?;
+
+    let recipe = Recipe {
+        programs: &build_dir()?,
+        registry: "localhost",
+        tag: env!("CARGO_PKG_VERSION"),
+        base_image: Some(WORKLOAD_IMAGE),
+        efs_utils_package: Some(""),
+    };
+    for (number, image) in
+        recipe.build(builder)?.into_iter().chain([WORKLOAD_IMAGE.into()]).enumerate()
+    {
+        let archive = format!("docker-archive:{}/{number}.tar:{image}", archives.display());
+        buildah("push").args([image, archive]).read()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! The lab's shape, and where things are.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::ValueEnum;
+
+/// The file system that every lab starts with.
+pub const FILE_SYSTEM: &str = "fs-0123456789abcdef0";
+
+/// The name and zone of each node of [`Tier::Cluster`].
+pub const NODES: [(&str, &str); 2] = [("node-a", "us-east-1a"), ("node-b", "us-east-1b")];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Tier {
+    /// The simulator and `mount -t efs`, with no Kubernetes. Needs root.
+    Mounts,
+    /// The simulator, etcd, the API server, the controller manager and the scheduler.
+    ControlPlane,
+    /// The control plane and two nodes. Needs root.
+    Cluster,
+}
+
+impl Tier {
+    pub(crate) fn flag(self) -> String {
+        format!("--tier={}", self.to_possible_value().expect("no tier is hidden").get_name())
+    }
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in e2e/")
+}
+
+/// Cargo's output directory, found from the running test or program.
+pub(crate) fn build_dir() -> anyhow::Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    let directory = program.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
+    Ok(directory.context("the program has no directory")?.to_owned())
+}
+
+/// A program of this workspace.
+pub(crate) fn built(name: &str) -> anyhow::Result<PathBuf> {
+    let path = build_dir()?.join(name);
+    anyhow::ensure!(path.exists(), "{name} is not built; run `cargo build --workspace` first");
+    Ok(path)
+}

@@ -1,0 +1,42 @@
+//! The lab's own processes. People start a lab with `cargo xtask demo --keep`.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use efs_lab::{Tier, inside, warden};
+
+#[derive(Parser)]
+enum Role {
+    /// Own a lab, and remove it when stdin closes
+    Warden {
+        directory: PathBuf,
+        #[arg(long)]
+        tier: Tier,
+    },
+    /// Start everything, in the lab's namespaces
+    Inside {
+        directory: PathBuf,
+        #[arg(long)]
+        tier: Tier,
+    },
+    /// Make a node's namespaces, and be that node in them
+    EnterNode {
+        directory: PathBuf,
+        index: usize,
+        #[arg(long)]
+        rooted: bool,
+    },
+    /// Be a node
+    Node { directory: PathBuf, index: usize },
+}
+
+fn main() -> anyhow::Result<()> {
+    match Role::parse() {
+        Role::Warden { directory, tier } => warden::run(&directory, tier),
+        Role::Inside { directory, tier } => inside::run(&directory, tier),
+        Role::EnterNode { directory, index, rooted } => {
+            inside::containment::enter(&directory, index, rooted)
+        }
+        Role::Node { directory, index } => inside::node::run(&directory, index),
+    }
+}

@@ -1,0 +1,61 @@
+//! The process that owns a lab, and removes it.
+
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::shell::{wait_until, words};
+use crate::{NODES, Tier, cgroups, is_root};
+
+/// The owner writes this to let the lab outlive it.
+pub(crate) const KEEP: &str = "keep";
+
+/// Runs the lab until stdin closes, a signal comes, or the lab fails.
+pub fn run(directory: &Path, tier: Tier) -> anyhow::Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    let this = std::env::current_exe()?;
+    let mut command = Command::new(&this);
+    if is_root() {
+        // When the first process of a PID namespace dies, the kernel kills the rest, and with the
+        // last of them go the mounts and the network.
+        command =
+            words("unshare --net --mount --propagation=private --pid --fork --kill-child tini --");
+        command.arg(this);
+    }
+    command.arg("inside").arg(directory).arg(tier.flag()).stdin(Stdio::null()).process_group(0);
+    let mut lab = command.spawn()?;
+    let group = Pid::from_child(&lab);
+    println!("process {}", lab.id());
+
+    let (end, ended) = mpsc::channel();
+    let (on_signal, on_close) = (end.clone(), end.clone());
+    thread::spawn(move || signals.forever().next().map(|_| on_signal.send(())));
+    thread::spawn(move || {
+        let mut said = String::new();
+        let _ = io::stdin().read_to_string(&mut said);
+        (said != KEEP).then(|| on_close.send(()))
+    });
+    // Without reaping it, so that its number cannot pass to another process before we kill it.
+    thread::spawn(move || {
+        let _ = waitid(WaitId::Pid(group), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        end.send(())
+    });
+    ended.recv()?;
+
+    kill_process_group(group, Signal::KILL)?;
+    lab.wait()?;
+    if tier == Tier::Cluster {
+        NODES.iter().try_for_each(|(node, _)| cgroups::remove(&cgroups::name(directory, node)))?;
+    }
+    // A dying process may still be writing there.
+    wait_until("the lab's files to go", || {
+        Ok(fs::remove_dir_all(directory).is_ok() || !directory.exists())
+    })
+}
