@@ -1,0 +1,168 @@
+name: Release
+
+on:
+  push:
+    tags: ["v[0-9]*"]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: release-${{ github.ref }}
+
+defaults:
+  run:
+    shell: bash
+
+# The programs must run on glibc 2.34, so they are linked on Debian 12. On the runner itself,
+# Rust's standard library would pick up symbols of glibc 2.39.
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    outputs:
+      version: ${{ steps.names.outputs.version }}
+      registry: ${{ steps.names.outputs.registry }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Check the tag against the workspace and the chart
+        id: names
+        run: |
+          version=$(.github/scripts/check-version "$GITHUB_REF_NAME")
+          echo "version=$version" >> "$GITHUB_OUTPUT"
+          echo "registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >> "$GITHUB_OUTPUT"
+      - name: Package the chart
+        env:
+          REGISTRY: ${{ steps.names.outputs.registry }}
+        run: .github/scripts/package-chart "$REGISTRY" assets
+      - uses: actions/upload-artifact@v7
+        with:
+          name: assets-chart
+          path: assets/
+          if-no-files-found: error
+
+  ci:
+    needs: plan
+    uses: ./.github/workflows/ci.yml
+
+  binaries:
+    needs: plan
+    strategy:
+      matrix:
+        include:
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    container: rust:1.95-bookworm
+    env:
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Install cargo-dist
+        run: |
+          version=$(grep -oP '^cargo-dist-version = "\K[^"]+' dist-workspace.toml)
+          cargo install --locked "cargo-dist@$version"
+      # cargo-dist does not pass --locked.
+      - run: cargo fetch --locked
+      - run: dist build --artifacts=local --tag="$GITHUB_REF_NAME" --target="$TARGET"
+      - name: Check the programs in the archives
+        run: |
+          for program in efs-csi-controller efs-csi-node; do
+            tar -xzf "target/distrib/$program-$TARGET.tar.gz" -C "$RUNNER_TEMP" --strip-components=1
+            .github/scripts/check-glibc "$RUNNER_TEMP/$program"
+            "$RUNNER_TEMP/$program" --version
+          done
+      - uses: actions/upload-artifact@v7
+        with:
+          name: assets-${{ matrix.target }}
+          path: |
+            target/distrib/*.tar.gz
+            target/distrib/*.tar.gz.sha256
+          if-no-files-found: error
+
+  # The first job that publishes, so it waits for every check.
+  images:
+    needs: [plan, ci, binaries]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    permissions:
+      contents: read
+      packages: write
+    env:
+      REGISTRY: ${{ needs.plan.outputs.registry }}
+      VERSION: ${{ needs.plan.outputs.version }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      # The kernel keeps the emulator open, so it serves containers too.
+      - name: Install QEMU for the arm64 images
+        run: |
+          sudo apt-get update
+          sudo apt-get install -y --no-install-recommends qemu-user-static
+          grep '^flags:.*F' /proc/sys/fs/binfmt_misc/qemu-aarch64
+      - name: Log in to the registry
+        env:
+          TOKEN: ${{ github.token }}
+        run: docker --config "$RUNNER_TEMP/auth" login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
+      - name: Build and push the images
+        run: |
+          docker run --rm --privileged \
+            --volume "$PWD:/source" --workdir /source \
+            --volume "$RUNNER_TEMP/auth:/auth:ro" --env REGISTRY_AUTH_FILE=/auth/config.json \
+            --volume /var/lib/containers --env BUILDAH_ISOLATION=chroot \
+            rust:1.95-bookworm \
+            cargo xtask images --builder buildah --registry "$REGISTRY" --tag "$VERSION" \
+              --platforms amd64,arm64 --push --output assets
+      - uses: actions/upload-artifact@v7
+        with:
+          name: assets-images
+          path: |
+            assets/digests.txt
+            assets/*.cdx.json
+          if-no-files-found: error
+
+  chart:
+    needs: [plan, images]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      packages: write
+    env:
+      REGISTRY: ${{ needs.plan.outputs.registry }}
+      VERSION: ${{ needs.plan.outputs.version }}
+    steps:
+      - uses: actions/download-artifact@v8
+        with:
+          name: assets-chart
+      # Under charts/, because the slim image has the chart's name and version.
+      - name: Push the chart
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
+          helm push "efs-csi-$VERSION.tgz" "oci://$REGISTRY/charts"
+
+  release:
+    needs: [plan, chart]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: assets-*
+          merge-multiple: true
+          path: assets
+      - name: Create the GitHub release
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          IS_PRERELEASE: ${{ contains(needs.plan.outputs.version, '-') }}
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes --prerelease="$IS_PRERELEASE" assets/*
