@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use efs_lab::shell::{Run, wait_for, wait_until};
-use efs_lab::{DRIVER_NAMESPACE, Lab, NODES, Tier, WORKLOAD_IMAGE, is_root, repository};
+use efs_lab::shell::{Run, wait_until};
+use efs_lab::{DRIVER_NAMESPACE, Lab, NODES, Tier, is_root, objects, repository};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
+
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -101,8 +101,8 @@ fn install(lab: &Lab) -> anyhow::Result<()> {
 fn claim(lab: &Lab) -> anyhow::Result<String> {
     step(&format!("Creating a class and a claim from {EXAMPLE}"));
     lab.apply(&std::fs::read_to_string(repository().join(EXAMPLE))?)?;
-    wait_until("the claim to bind", || Ok(lab.get("pvc data")?["status"]["phase"] == "Bound"))?;
-    let made = wait_for("its access point", || Ok(lab.aws()?.access_points.pop()))?;
+    lab.bound_volume("data")?;
+    let made = lab.aws()?.access_points.pop().context("the claim has no access point")?;
     let gid = made.user.context("the access point enforces no user")?.gid;
     detail(&format!("Bound to access point {}, at {} with GID {gid}.", made.id, made.path));
     Ok(made.id)
@@ -126,23 +126,9 @@ fn share_between_nodes(lab: &Lab) -> anyhow::Result<()> {
 
 /// Runs a script with the claim at `/data`, and returns what it printed.
 fn run_pod(lab: &Lab, node: &str, script: &str) -> anyhow::Result<String> {
-    lab.apply(&json!({
-        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": node},
-        "spec": {
-            "nodeSelector": {"kubernetes.io/hostname": node}, "restartPolicy": "Never",
-            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
-            "containers": [{
-                "name": "main", "image": WORKLOAD_IMAGE, "imagePullPolicy": "Never",
-                "command": ["sh", "-c", script], "volumeMounts": [{"name": "data", "mountPath": "/data"}],
-            }],
-        },
-    }))?;
-    let phase = wait_for("the pod to finish", || {
-        let phase = lab.get(&format!("pod {node}"))?["status"]["phase"].take();
-        Ok((phase == "Succeeded" || phase == "Failed").then_some(phase))
-    })?;
-    let printed = lab.kubectl(&format!("logs {node}"))?;
-    ensure!(phase == "Succeeded", "the pod on {node} failed: {printed}");
+    lab.apply(&objects::pod(node, node, "data"))?;
+    lab.wait_until_running(node)?;
+    let printed = lab.exec(node, script)?;
     lab.kubectl(&format!("delete pod {node}"))?;
     Ok(printed)
 }

@@ -11,8 +11,8 @@ rules:
   # Patched to record a create that is under way, and to hand a claim back to the scheduler.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # Its UID is the cluster's id.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}

@@ -15,7 +15,7 @@ use efs_runtime::capability::{missing_field, required};
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status};
 
-use crate::volumes::{Deletion, NoJournal, VolumeError, Volumes, check_capability};
+use crate::volumes::{NoJournal, VolumeError, Volumes, check_capability};
 
 pub struct ControllerService {
     pub volumes: Arc<Volumes>,
@@ -46,7 +46,7 @@ impl Controller for ControllerService {
         request: Request<DeleteVolumeRequest>,
     ) -> Result<Response<DeleteVolumeResponse>, Status> {
         let request = request.into_inner();
-        if let Deletion::LeftAlone(reason) = self.volumes.delete(&request).await? {
+        if let Some(reason) = self.volumes.delete(&request).await?.warning() {
             tracing::warn!(handle = request.volume_id, "{reason}");
         }
         Ok(Response::new(DeleteVolumeResponse {}))

@@ -22,7 +22,7 @@ use efs_core::DRIVER_NAME;
 use efs_runtime::events::Events;
 use efs_runtime::kubernetes::{Kubernetes, instance_name};
 use efs_runtime::leadership::Election;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::reflector::Store;
@@ -95,8 +95,7 @@ async fn lead(
 
     let caught_up = async {
         tokio::join!(claims.ready(), pvs.ready(), classes.ready());
-        let has_intent = |claim: &PersistentVolumeClaim| intent::is_marked(claim);
-        if claims.store.find(has_intent).is_some() {
+        if claims.store.find(intent::is_marked).is_some() {
             volumes.expect_stragglers();
         }
         volumes.settled().await;
@@ -118,10 +117,12 @@ async fn lead(
         identity: format!("{started}-{}-{DRIVER_NAME}", fastrand::u16(..10_000)),
     });
     tracing::info!("provisioning");
+    let pending = claims.store.clone();
     tokio::join!(
         claims.also_on(classes).reconcile(claims::reconcile, context.clone(), workers, stop),
-        pvs.reconcile(reclaim::reconcile, context, workers, stop),
+        pvs.reconcile(reclaim::reconcile, context.clone(), workers, stop),
     );
+    claims::hand_over(pending.state_filter(intent::is_marked), &context).await;
 }
 
 fn track_users(users: Arc<VolumeUsers>) -> impl FnMut(&Event<PersistentVolume>) {

@@ -74,7 +74,9 @@ fn start_simulator(
 fn install_mount_helper(lab: &Path) -> anyhow::Result<()> {
     let (helpers, sbin) = (lab.join("sbin"), fs::canonicalize("/sbin")?);
     fs::create_dir(&helpers)?;
-    std::os::unix::fs::symlink(built("mount-efs")?, helpers.join("mount.efs"))?;
+    for name in ["mount.efs", "mount.s3files"] {
+        std::os::unix::fs::symlink(built("mount-efs")?, helpers.join(name))?;
+    }
     let layers = format!("lowerdir={}:{}", helpers.display(), sbin.display());
     words("mount -t overlay overlay -o").arg(layers).arg(sbin).read().map(drop)
 }

@@ -10,6 +10,7 @@ pub mod inside;
 mod lab;
 mod lab_images;
 mod layout;
+pub mod objects;
 pub mod programs;
 pub mod shell;
 mod simulator;

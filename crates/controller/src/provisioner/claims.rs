@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use efs_runtime::kubernetes::{describe, status_of};
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::PostParams;
@@ -17,7 +18,9 @@ use super::failure::Failure;
 use super::intent::{self, ClaimJournal, Intent};
 use super::secrets::{self, Subject};
 use super::{Context, claim, pv, topology};
-use crate::volumes::Deletion;
+use crate::volumes::VolumeError;
+
+const MAX_HAND_BACKS: u32 = 3;
 
 pub async fn reconcile(claim: Arc<PersistentVolumeClaim>, context: Arc<Context>) -> Action {
     // A class that is not here yet, or is another driver's, wakes the claim if it ever comes.
@@ -36,14 +39,16 @@ pub async fn reconcile(claim: Arc<PersistentVolumeClaim>, context: Arc<Context>)
         return Action::await_change();
     };
     context.events.warning(&claim.object_ref(&()), "ProvisioningFailed", failure.to_string());
+    let delay = context.retries.failed(&uid, &circumstances, failure.is_infeasible());
     if failure.needs_another_node() && claim::selected_node(&claim).is_some() {
         // Without this annotation the scheduler chooses again.
         let unselect = json!({"annotations": {claim::SELECTED_NODE: null}});
-        if let Err(error) = intent::patch(&context.client, &claim, unselect).await {
-            tracing::warn!(error = describe(&error), "cannot hand the claim back to the scheduler");
+        match intent::patch(&context.client, &claim, unselect).await {
+            Ok(()) => context.retries.handed_back(&uid),
+            Err(error) => tracing::warn!(error = describe(&error), "cannot reschedule a claim"),
         }
     }
-    Action::requeue(context.retries.failed(&uid, &circumstances, failure.is_infeasible()))
+    Action::requeue(delay)
 }
 
 async fn advance(
@@ -103,20 +108,25 @@ async fn provision(
     for warning in &order.warnings {
         events.warning(&reference, "ParameterIgnored", warning.clone());
     }
-    let (node, is_zonal) = (claim::selected_node(claim), order.plan.class.enforce_zone_affinity);
+    // Nothing tells the scheduler which zone would do, so it may choose wrongly for ever. A PV
+    // that is pinned to the zone does tell it.
+    let is_patient = context.retries.hand_backs(&claim.uid().unwrap_or_default()) < MAX_HAND_BACKS;
+    let (node, is_zonal) =
+        (claim::selected_node(claim), order.plan.class.enforce_zone_affinity && is_patient);
     order.requisite = topology::requisite(client, &class.object, node, is_zonal).await?;
 
     let (earlier, intent) = (Intent::of(claim)?, Intent::new(claim, &order.plan));
     if earlier.as_ref().is_some_and(|earlier| *earlier != intent) {
-        // The class was replaced half-way. Clearing the mark brings the claim round again.
-        abandon(claim, context).await?;
-        return intent::clear(client, claim).await;
+        return start_over(claim, context).await;
     }
     let (is_written, is_stale) = (AtomicBool::new(false), AtomicBool::new(false));
     let journal = ClaimJournal { client, claim, intent, is_written, is_stale };
     let volume = match volumes.create(&order, &journal).await {
         Ok(volume) => volume,
         Err(_) if journal.is_stale.load(Relaxed) => return Ok(()),
+        Err(VolumeError::Mismatch { .. }) if earlier.is_some() && order.plan.reuse.is_none() => {
+            return start_over(claim, context).await;
+        }
         Err(error) => {
             // Only a first attempt can know that no attempt has made anything.
             if error.is_final() && earlier.is_none() && journal.is_written.load(Relaxed) {
@@ -137,12 +147,30 @@ async fn provision(
     Ok(())
 }
 
+/// For a claim whose class was replaced half-way. Clearing its mark brings it round again.
+async fn start_over(claim: &PersistentVolumeClaim, context: &Context) -> Result<(), Failure> {
+    abandon(claim, context).await?;
+    intent::clear(&context.client, claim).await
+}
+
+/// Clears the marks that have done their work, since a successor may be a sidecar that never would.
+pub async fn hand_over(marked: Vec<Arc<PersistentVolumeClaim>>, context: &Context) {
+    let clear = async |claim: Arc<PersistentVolumeClaim>| {
+        if has_pv(&claim, context).await? {
+            intent::clear(&context.client, &claim).await?;
+        }
+        Ok::<_, Failure>(())
+    };
+    for failure in join_all(marked.into_iter().map(clear)).await.into_iter().filter_map(Result::err)
+    {
+        tracing::warn!(%failure, "a claim keeps its provisioning finalizer");
+    }
+}
+
 async fn abandon(claim: &PersistentVolumeClaim, context: &Context) -> Result<(), Failure> {
     let Some(intent) = Intent::of(claim)? else { return Ok(()) };
     let pv = claim::pv_name(claim);
-    if let Deletion::LeftAlone(reason) =
-        context.volumes.abandon(&intent.abandoned(claim, &pv)).await?
-    {
+    if let Some(reason) = context.volumes.abandon(&intent.abandoned(claim, &pv)).await?.warning() {
         context.events.warning(&claim.object_ref(&()), "VolumeKept", reason);
     }
     Ok(())

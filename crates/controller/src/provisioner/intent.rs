@@ -70,7 +70,7 @@ impl Intent {
         } else {
             ClientToken::for_volume(pv)
         };
-        Abandoned { pv, file_system, token, shared_root: self.reuse.then(|| self.root.clone()) }
+        Abandoned { pv, file_system, token, is_shared: self.reuse }
     }
 }
 
@@ -83,21 +83,29 @@ pub struct ClaimJournal<'a> {
     pub is_stale: AtomicBool,
 }
 
-#[tonic::async_trait]
-impl Journal for ClaimJournal<'_> {
+impl ClaimJournal<'_> {
     /// The version makes this fail for a claim that has been deleted or bound since we saw it.
-    async fn record(&self) -> Result<(), String> {
-        let metadata = json!({
-            "resourceVersion": self.claim.resource_version(),
-            "finalizers": [MARK],
-            "annotations": {MARK: json!(self.intent).to_string()},
-        });
+    async fn patch_if_unchanged(&self, mut metadata: Value) -> Result<(), String> {
+        metadata["resourceVersion"] = json!(self.claim.resource_version());
         patch(self.client, self.claim, metadata).await.map_err(|error| {
             self.is_stale.store(matches!(status_of(&error), Some(404 | 409)), Ordering::Relaxed);
             describe(&error)
-        })?;
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl Journal for ClaimJournal<'_> {
+    async fn record(&self) -> Result<(), String> {
+        let record = json!(self.intent).to_string();
+        self.patch_if_unchanged(json!({"finalizers": [MARK], "annotations": {MARK: record}}))
+            .await?;
         self.is_written.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    async fn confirm(&self) -> Result<(), String> {
+        self.patch_if_unchanged(json!({})).await
     }
 }
 

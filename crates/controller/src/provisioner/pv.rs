@@ -47,7 +47,9 @@ pub fn build(
     }
     let mut attributes = volume.volume_context;
     attributes.insert(IDENTITY_ATTRIBUTE.into(), identity.into());
-    let claim_spec = claim.spec.clone().unwrap_or_default();
+    let mut claim_spec = claim.spec.clone().unwrap_or_default();
+    // Kubelet tells the node only the first mode, which must not be the read-only one of several.
+    claim_spec.access_modes.get_or_insert_default().sort_by_key(|mode| mode == "ReadOnlyMany");
     let policy = class.object.reclaim_policy.clone();
     let metadata = ObjectMeta {
         name: Some(claim::pv_name(claim)),

@@ -6,11 +6,13 @@ const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 /// From 10^-9 up, in steps of 1000.
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
-/// Reads the API server's canonical form, a whole number and a suffix. It rounds up, as
-/// Kubernetes does: a PV smaller than its claim would never bind.
+/// Rounds up, as Kubernetes does: a PV smaller than its claim would never bind.
 pub fn to_bytes(Quantity(text): &Quantity) -> Option<i64> {
-    let (digits, suffix) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    let number: u128 = digits.parse().ok()?;
+    let text = text.trim_start_matches('+');
+    let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let decimal = text.strip_suffix(suffix)?;
+    let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
+    let number: u128 = format!("{whole}{fraction}").parse().ok()?;
     let position = |units: &[&str]| (0..).zip(units).find(|(_, it)| **it == suffix).map(|it| it.0);
     let (base, exponent): (u128, i32) = match (position(&BINARY), position(&DECIMAL)) {
         (Some(power), _) => (1024, power),
@@ -19,7 +21,7 @@ pub fn to_bytes(Quantity(text): &Quantity) -> Option<i64> {
     };
     let scale = base.checked_pow(exponent.unsigned_abs())?;
     let bytes = if exponent < 0 { number.div_ceil(scale) } else { number.checked_mul(scale)? };
-    bytes.try_into().ok()
+    bytes.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?).try_into().ok()
 }
 
 /// In the largest binary unit that leaves a whole number.
@@ -39,6 +41,8 @@ mod tests {
     #[case("5G", Some(5_000_000_000))]
     #[case("1e9", Some(1_000_000_000))]
     #[case("1", Some(1))]
+    #[case("1.125G", Some(1_125_000_000))]
+    #[case("+1.2Gi", Some(1_288_490_189))]
     #[case("500m", Some(1))]
     #[case("1288490188800m", Some(1_288_490_189))]
     #[case("7Ei", Some(7 << 60))]

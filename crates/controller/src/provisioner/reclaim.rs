@@ -46,8 +46,9 @@ async fn advance(name: &str, context: &Context) -> Result<(), Failure> {
         Some(Duty::RemoveFinalizer) => patch_finalizer(&api, &pv, REMOVE).await,
         Some(Duty::Delete) => {
             delete_volume(&pv, context).await?;
-            let this_one = Preconditions { uid: pv.uid(), resource_version: None };
-            let deleted = api.delete(name, &DeleteParams::default().preconditions(this_one)).await;
+            let unchanged =
+                Preconditions { uid: pv.uid(), resource_version: pv.resource_version() };
+            let deleted = api.delete(name, &DeleteParams::default().preconditions(unchanged)).await;
             unless_gone(deleted).map_err(Failure::api("delete the PV"))?;
             patch_finalizer(&api, &pv, REMOVE).await
         }
@@ -59,7 +60,11 @@ async fn delete_volume(pv: &PersistentVolume, context: &Context) -> Result<(), F
         volume_id: pv::source(pv).map(|csi| csi.volume_handle.clone()).unwrap_or_default(),
         secrets: secrets::read(&context.client, deletion_secret(pv, context)?.as_ref()).await?,
     };
-    if let Deletion::LeftAlone(reason) = context.volumes.delete(&request).await? {
+    let deletion = context.volumes.delete(&request).await?;
+    if matches!(&deletion, Deletion::InUse { pv: user, .. } if *user == pv.name_any()) {
+        return Err(Failure::Waiting("the PV changed while its deletion waited".into()));
+    }
+    if let Some(reason) = deletion.warning() {
         context.events.warning(&pv.object_ref(&()), "VolumeKept", reason);
     }
     Ok(())

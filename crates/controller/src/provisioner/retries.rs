@@ -19,6 +19,7 @@ struct Backoff {
     circumstances: String,
     delay: Duration,
     until: Instant,
+    hand_backs: u32,
 }
 
 impl Retries {
@@ -36,9 +37,22 @@ impl Retries {
             Some(last) => LONGEST_DELAY.min(last.delay * 2),
             None => Duration::from_secs(1),
         };
-        let until = Instant::now() + delay;
-        retries.insert(uid.into(), Backoff { circumstances: circumstances.into(), delay, until });
+        let (until, hand_backs) =
+            (Instant::now() + delay, retries.get(uid).map_or(0, |it| it.hand_backs));
+        retries.insert(
+            uid.into(),
+            Backoff { circumstances: circumstances.into(), delay, until, hand_backs },
+        );
         delay
+    }
+
+    /// Notes that a claim that has just failed went back to the scheduler.
+    pub fn handed_back(&self, uid: &str) {
+        self.0.lock().entry(uid.into()).and_modify(|backoff| backoff.hand_backs += 1);
+    }
+
+    pub fn hand_backs(&self, uid: &str) -> u32 {
+        self.0.lock().get(uid).map_or(0, |backoff| backoff.hand_backs)
     }
 
     /// An observer of a watch that forgets the objects that are finished with.

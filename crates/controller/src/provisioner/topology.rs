@@ -6,18 +6,18 @@ use csi_proto::csi::Topology;
 use efs_core::DRIVER_NAME;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
-use kube::api::ListParams;
+
 use kube::{Api, Client, ResourceExt};
 
 use super::failure::Failure;
 
 type Segments = BTreeMap<String, String>;
 
-/// The selected node's place, as under the sidecar's `--strict-topology`; else the class's
-/// `allowedTopologies`; else the places that have nodes.
+/// For a volume that is tied to a zone, the selected node's place, as under the sidecar's
+/// `--strict-topology`. Otherwise the class's `allowedTopologies`, where none means anywhere.
 ///
-/// A volume that is not tied to a zone is reachable from everywhere, so unlike the sidecar we
-/// do not make it wait for a node plugin.
+/// Unlike the sidecar we do not limit a volume to the zones that have nodes just now, so no claim
+/// waits for a node plugin or for a node group that is scaled to zero.
 pub async fn requisite(
     client: &Client,
     class: &StorageClass,
@@ -27,7 +27,7 @@ pub async fn requisite(
     let allowed = allowed(class);
     let terms = match selected_node {
         Some(node) => of_selected_node(client, node, &allowed, is_zonal).await?,
-        None if allowed.is_empty() && is_zonal => of_all_nodes(client).await?,
+
         None => allowed,
     };
     Ok(terms.into_iter().map(|segments| Topology { segments }).collect())
@@ -78,20 +78,12 @@ async fn of_selected_node(
         let problem = format!("the selected node {name} is outside the class's allowedTopologies");
         return Err(Failure::WrongNode(problem));
     }
-    match keys(&csi_node).and_then(|keys| segments(keys, node.labels())) {
-        None if is_zonal => Err(unregistered(&format!("node {name}"))),
-        own => Ok(own.into_iter().collect()),
+    if !is_zonal {
+        return Ok(allowed.clone());
     }
-}
-
-async fn of_all_nodes(client: &Client) -> Result<BTreeSet<Segments>, Failure> {
-    let cached = ListParams::default().match_any();
-    let csi_nodes = Api::<CSINode>::all(client.clone()).list(&cached).await;
-    let csi_nodes = csi_nodes.map_err(Failure::api("list CSINodes"))?;
-    let keys = csi_nodes.iter().find_map(keys).ok_or_else(|| unregistered("any node"))?;
-    let nodes = Api::<Node>::all(client.clone()).list_metadata(&cached).await;
-    let nodes = nodes.map_err(Failure::api("list Nodes"))?;
-    Ok(nodes.iter().filter_map(|node| segments(keys, node.labels())).collect())
+    let own = keys(&csi_node).and_then(|keys| segments(keys, node.labels()));
+    let waiting = || format!("efs-csi-node has not reported a zone on {name}; check that it runs");
+    Ok([own.ok_or_else(|| Failure::Waiting(waiting()))?].into())
 }
 
 fn keys(node: &CSINode) -> Option<&[String]> {
@@ -101,10 +93,6 @@ fn keys(node: &CSINode) -> Option<&[String]> {
 
 fn segments(keys: &[String], labels: &Segments) -> Option<Segments> {
     keys.iter().map(|key| Some((key.clone(), labels.get(key)?.clone()))).collect()
-}
-
-fn unregistered(place: &str) -> Failure {
-    Failure::Waiting(format!("efs-csi-node has not reported a zone on {place}; check that it runs"))
 }
 
 #[cfg(test)]

@@ -19,6 +19,10 @@ use super::{Order, VolumeError, Volumes};
 pub trait Journal: Sync {
     /// Called before an access point is made, and never for one that is merely adopted.
     async fn record(&self) -> Result<(), String>;
+
+    /// Called before one is adopted. A PV for a claim that has gone would be reclaimed at once,
+    /// and take the access point with it.
+    async fn confirm(&self) -> Result<(), String>;
 }
 
 /// For the sidecar, which keeps its own list of unfinished calls.
@@ -27,6 +31,10 @@ pub struct NoJournal;
 #[tonic::async_trait]
 impl Journal for NoJournal {
     async fn record(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn confirm(&self) -> Result<(), String> {
         Ok(())
     }
 }
@@ -67,15 +75,17 @@ impl Volumes {
         file_system: &Arc<FileSystem>,
         journal: &dyn Journal,
     ) -> Result<AccessPoint, VolumeError> {
-        let is_retry = file_system.index().knows(&plan.token);
-        if !is_retry && (plan.reuse.is_some() || plan.class.identity.fixed().is_none()) {
+        let mut own = self.look_up(file_system, &plan.token, Lane::Create).await?;
+        if own.is_none() && (plan.reuse.is_some() || plan.class.identity.fixed().is_none()) {
             self.inventory.freshen(file_system).await?;
+            own = self.look_up(file_system, &plan.token, Lane::Create).await?;
         }
-        if let Some(reusable) = self.find_reusable(plan, file_system).await? {
+        if let Some(reusable) = self.find_reusable(plan, file_system, own.as_ref()).await? {
+            journal.confirm().await.map_err(VolumeError::Journal)?;
             return Ok(reusable);
         }
         journal.record().await.map_err(VolumeError::Journal)?;
-        match self.look_up(file_system, &plan.token, Lane::Create).await? {
+        match own {
             Some(found) => self.accept(plan, file_system, found).await,
             None => self.make(plan, file_system).await,
         }
@@ -89,6 +99,11 @@ impl Volumes {
         let was_in_doubt = file_system.index().in_doubt_since(&plan.token).is_some();
         let identity = reserve(plan, file_system).await?;
         match self.tagging.create(&*self.cloud, plan, identity).await {
+            // For a minute AWS may answer a token with its first reply, whatever has happened since.
+            Ok(Creation::Made(made)) if file_system.has_buried(&made.id) => {
+                file_system.index().forget(&plan.token);
+                Err(VolumeError::Unsteady(made.id))
+            }
             Ok(Creation::Made(made)) => {
                 file_system.index().record(made.listed(), Instant::now());
                 self.accept(plan, file_system, made).await

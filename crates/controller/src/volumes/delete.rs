@@ -5,7 +5,7 @@ use std::time::Duration;
 use csi_proto::csi::DeleteVolumeRequest;
 use efs_core::cloud::{AccessPoint, CloudErrorKind, Lane};
 use efs_core::handle::{Service, VolumeHandle};
-use efs_core::ids::{ClientToken, FileSystemId};
+use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
 use efs_core::input::BadInput;
 use efs_core::tags;
 use efs_runtime::capability::required;
@@ -21,6 +21,21 @@ pub enum Deletion {
     Gone,
     /// The volume is finished with, but for this reason nothing was deleted.
     LeftAlone(String),
+    InUse {
+        id: AccessPointId,
+        pv: String,
+    },
+}
+
+impl Deletion {
+    /// What to tell the user, unless the access point is simply gone.
+    pub fn warning(self) -> Option<String> {
+        match self {
+            Self::Gone => None,
+            Self::LeftAlone(reason) => Some(reason),
+            Self::InUse { id, pv } => Some(format!("access point {id} was kept: PV {pv} uses it")),
+        }
+    }
 }
 
 /// A create that was begun for a claim that no longer wants it.
@@ -28,8 +43,8 @@ pub struct Abandoned<'a> {
     pub pv: &'a str,
     pub file_system: &'a FileSystemId,
     pub token: ClientToken,
-    /// For a reuse token, which other clusters hold too: the root that we asked for.
-    pub shared_root: Option<String>,
+    /// Whether it is a reuse token, which claims in other clusters hold too.
+    pub is_shared: bool,
 }
 
 impl Volumes {
@@ -79,13 +94,12 @@ impl Volumes {
         let Some(found) = self.look_up(&file_system, &create.token, Lane::Delete).await? else {
             return Ok(Deletion::Gone);
         };
-        let is_ours = create.shared_root.as_ref().is_none_or(|root| {
-            *root == found.root && found.tags.get(tags::PV).is_none_or(|pv| pv == create.pv)
-        });
-        if !is_ours {
-            let reason =
-                format!("access point {} was kept: it was made for another claim", found.id);
-            return Ok(Deletion::LeftAlone(reason));
+        let names_this_claim = found.root.contains(create.pv.trim_start_matches("pvc-"))
+            || found.tags.get(tags::PV).is_some_and(|pv| pv == create.pv);
+        if create.is_shared && !names_this_claim {
+            let doubt =
+                "it is reusable, and neither its path nor a tag shows that this claim made it";
+            return Ok(Deletion::LeftAlone(format!("access point {} was kept: {doubt}", found.id)));
         }
         self.remove_if_unused(&file_system, &found).await
     }
@@ -96,9 +110,9 @@ impl Volumes {
         found: &AccessPoint,
     ) -> Result<Deletion, VolumeError> {
         // PVs that are all on their way out must not keep it for each other.
-        if let Some(user) = self.users.of(&found.id).iter().find(|user| !user.is_due_for_deletion) {
-            let reason = format!("access point {} was kept: PV {} uses it", found.id, user.pv);
-            return Ok(Deletion::LeftAlone(reason));
+        if let Some(user) = self.users.of(&found.id).into_iter().find(|it| !it.is_due_for_deletion)
+        {
+            return Ok(Deletion::InUse { id: found.id.clone(), pv: user.pv });
         }
         self.remove(file_system, found).await.map(|()| Deletion::Gone)
     }
@@ -110,7 +124,7 @@ impl Volumes {
     ) -> Result<(), VolumeError> {
         let deleted = self.cloud.delete_access_point(&found.id).await;
         match &deleted {
-            Ok(()) => file_system.index().forget(&found.token),
+            Ok(()) => file_system.bury(found),
             // It has been seen, so from now on "not found" means that it is gone.
             Err(_) => file_system.index().confirm(&found.token),
         }

@@ -1,10 +1,10 @@
 //! One index of access points for each file system, and when to list it again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use efs_core::cloud::{Cloud, CloudError, Lane};
+use efs_core::cloud::{AccessPoint, Cloud, CloudError, Lane};
 use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
 use efs_core::index::AccessPointIndex;
 use parking_lot::{Mutex, MutexGuard};
@@ -15,6 +15,7 @@ use tokio::time::sleep_until;
 /// long as makes listing a small share of our calls.
 const SHELF_LIFE_PER_PAGE: Duration = Duration::from_secs(3);
 const MAX_PAGES_COUNTED: u32 = 10;
+const REMEMBER_DELETED: Duration = Duration::from_mins(2);
 
 pub struct Inventory {
     cloud: Arc<dyn Cloud>,
@@ -33,6 +34,7 @@ pub struct FileSystem {
     /// Held while listing. It keeps the last failure for those who waited on that attempt.
     lister: AsyncMutex<Option<(Instant, CloudError)>>,
     zone: OnceCell<Option<String>>,
+    buried: Mutex<VecDeque<(Instant, AccessPointId)>>,
     /// The namespace that each legacy reusable access point went to, which no PV may show yet.
     pub adopters: Mutex<HashMap<AccessPointId, String>>,
 }
@@ -74,6 +76,7 @@ impl Inventory {
             listed: Mutex::default(),
             lister: AsyncMutex::default(),
             zone: OnceCell::new(),
+            buried: Mutex::default(),
             adopters: Mutex::default(),
         };
         file_systems.entry(id.clone()).or_insert(Arc::new(new)).clone()
@@ -121,6 +124,18 @@ impl FileSystem {
     pub fn may_lag(&self, id: &AccessPointId) -> bool {
         let horizon = Instant::now().checked_sub(self.settle_time);
         horizon.is_some_and(|horizon| self.index().recorded_after(id, horizon))
+    }
+
+    /// Notes that we have deleted an access point.
+    pub fn bury(&self, access_point: &AccessPoint) {
+        self.index().forget(&access_point.token);
+        let mut buried = self.buried.lock();
+        while buried.pop_front_if(|(at, _)| at.elapsed() > REMEMBER_DELETED).is_some() {}
+        buried.push_back((Instant::now(), access_point.id.clone()));
+    }
+
+    pub fn has_buried(&self, id: &AccessPointId) -> bool {
+        self.buried.lock().iter().any(|(_, buried)| buried == id)
     }
 
     pub async fn zone(&self) -> Result<Option<String>, CloudError> {

@@ -32,10 +32,11 @@ impl Volumes {
         &self,
         plan: &VolumePlan,
         file_system: &FileSystem,
+        own: Option<&AccessPoint>,
     ) -> Result<Option<AccessPoint>, VolumeError> {
         let Some(reuse) = &plan.reuse else { return Ok(None) };
-        let found = match self.look_up(file_system, &plan.token, Lane::Create).await? {
-            Some(own) => Some(own),
+        let found = match own {
+            Some(own) => Some(own.clone()),
             None => (self.look_up(file_system, &reuse.legacy_token, Lane::Create).await?)
                 .filter(|legacy| self.claim_legacy(plan, reuse, file_system, legacy)),
         };

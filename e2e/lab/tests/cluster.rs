@@ -1,0 +1,187 @@
+//! The chart on two real nodes. The tests share one cluster, each with a file system of its own.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use efs_lab::objects::{DRIVER, With, claim, class, pod, static_volume};
+use efs_lab::shell::{Run, wait_until};
+use efs_lab::{Lab, NODES, Tier};
+use efs_sim::Seed;
+use serde_json::{Value, json};
+
+const A: &str = NODES[0].0;
+const B: &str = NODES[1].0;
+
+static LAB: LazyLock<Lab> = LazyLock::new(|| {
+    let lab = Lab::start(Tier::Cluster, &|_| {}).unwrap();
+    lab.install_chart(&["--wait"]).unwrap();
+    lab
+});
+
+fn mounts_of(file_system: &str) -> Result<usize> {
+    Ok(LAB.aws()?.mounts.iter().filter(|mount| mount.starts_with(file_system)).count())
+}
+
+fn plugin_on(node: &str) -> Result<String> {
+    let name = LAB.kubectl(&format!(
+        "get pods -n kube-system -l app=efs-csi-node --field-selector=spec.nodeName={node} -o name"
+    ))?;
+    Ok(format!("{name} --namespace=kube-system"))
+}
+
+fn registration(node: &str) -> Result<Value> {
+    Ok(LAB.get(&format!("csinode {node}"))?["spec"]["drivers"][0].take())
+}
+
+fn run(pods: &[Value]) -> Result<()> {
+    LAB.apply_all(pods)?;
+    pods.iter()
+        .try_for_each(|pod| LAB.wait_until_running(pod["metadata"]["name"].as_str().unwrap()))
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_hundred_pods_on_a_node_cause_one_mount() -> Result<()> {
+    let file_system = LAB.add_file_system(None)?;
+    LAB.apply_all(&[class("crowd", &file_system), claim("crowd", "crowd")])?;
+    let volume = LAB.bound_volume("crowd")?["metadata"]["name"].take();
+    let member = json!({"metadata": {"labels": {"app": "crowd"}}, "spec": {"hostNetwork": true}});
+    let pods =
+        (0..100).map(|number| pod(&format!("crowd-{number}"), A, "crowd").with(member.clone()));
+    run(&pods.collect::<Vec<_>>())?;
+    LAB.exec("crowd-0", "echo hello > /data/note")?;
+    assert_eq!(LAB.exec("crowd-99", "cat /data/note")?, "hello");
+    assert_eq!(mounts_of(&file_system)?, 1);
+
+    let table = || LAB.exec(&plugin_on(A)?, "cat /proc/self/mountinfo");
+    let binds: Vec<_> = table()?
+        .lines()
+        .filter(|it| it.contains(volume.as_str().unwrap()))
+        .map(str::to_owned)
+        .collect();
+    assert_eq!(binds.len(), 100);
+    let device = format!(" {} ", binds[0].split(' ').nth(2).unwrap());
+    LAB.kubectl("delete pods --selector=app=crowd --wait=false")?;
+    wait_until("the shared mount to go", || {
+        Ok(!table()?.lines().any(|it| it.contains(&device) && it.contains("fuse.efs")))
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn pvs_with_one_handle_show_their_own_files_and_a_reader_cannot_write() -> Result<()> {
+    let file_system = LAB.add_file_system(None)?;
+    for (team, id) in [("red", 1001), ("blue", 1002)] {
+        let (token, path) = (team.into(), format!("/{team}"));
+        let seed =
+            Seed { file_system: file_system.clone(), token, path, id: Some(id), ..Seed::default() };
+        let options = json!({"spec": {"mountOptions": [format!("accesspoint={}", LAB.seed_access_point(&seed)?)]}});
+        let [volume, claim] = static_volume(team, &file_system);
+        LAB.apply_all(&[volume.with(options), claim])?;
+        LAB.bound_volume(team)?;
+    }
+    let read_only =
+        json!([{"name": "data", "persistentVolumeClaim": {"claimName": "red", "readOnly": true}}]);
+    let reader = pod("reader", A, "red").with(json!({"spec": {"volumes": read_only}}));
+    run(&[pod("red", A, "red"), pod("blue", A, "blue"), reader])?;
+    for team in ["red", "blue"] {
+        LAB.exec(team, &format!("touch /data/{team}"))?;
+    }
+    let listings = ["red", "blue", "reader"].map(|pod| LAB.exec(pod, "ls /data").unwrap());
+    assert_eq!(listings, ["red", "blue", "red"]);
+    let refusal = LAB.exec("reader", "touch /data/x").unwrap_err().to_string();
+    assert!(refusal.contains("Read-only file system"), "{refusal}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_claim_is_read_only_if_that_is_its_only_mode() -> Result<()> {
+    let with_modes = |name, modes| claim(name, "rox").with(json!({"spec": {"accessModes": modes}}));
+    LAB.apply_all(&[
+        class("rox", &LAB.add_file_system(None)?),
+        with_modes("rox", json!(["ReadOnlyMany"])),
+        with_modes("both", json!(["ReadOnlyMany", "ReadWriteMany"])),
+    ])?;
+    run(&[pod("rox", A, "rox"), pod("both", A, "both")])?;
+    let refusal = LAB.exec("rox", "touch /data/x").unwrap_err().to_string();
+    assert!(refusal.contains("Read-only file system"), "{refusal}");
+    LAB.exec("both", "touch /data/x").map(drop)
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_scheduler_and_the_provisioner_agree_on_a_one_zone_volume() -> Result<()> {
+    let zone = NODES[0].1;
+    let class = class("zonal", &LAB.add_file_system(Some(zone))?).with(json!({
+        "volumeBindingMode": "WaitForFirstConsumer", "parameters": {"enforceZoneAffinity": "true"},
+    }));
+    LAB.apply_all(&[class, claim("zonal", "zonal"), pod("astray", B, "zonal")])?;
+    assert!(LAB.event("zonal", "ProvisioningFailed")?.contains(&format!("is in {zone}")));
+    // The scheduler keeps choosing the wrong zone, until the PV shows it the right one.
+    LAB.bound_volume("zonal")?;
+    LAB.kubectl("delete pod astray")?;
+    run(&[pod("zonal", A, "zonal")])?;
+    let terms =
+        &LAB.bound_volume("zonal")?["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"];
+    let in_zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]});
+    assert_eq!(*terms, json!([{"matchExpressions": [in_zone]}]));
+    Ok(())
+}
+
+/// The only test that runs pods on the second node, since it disturbs that node.
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn registration_and_mounts_survive_restarts_of_kubelet_and_the_plugin() -> Result<()> {
+    let expected = json!({"name": DRIVER, "nodeID": "i-00000000000000002", "topologyKeys": ["topology.kubernetes.io/zone"]});
+    assert_eq!(registration(B)?, expected);
+    let file_system = LAB.add_file_system(None)?;
+    LAB.apply_all(&[class("steady", &file_system), claim("steady", "steady")])?;
+    run(&[pod("before", B, "steady")])?;
+    LAB.exec("before", "echo hello > /data/note")?;
+
+    let registrations = || {
+        Ok::<_, anyhow::Error>(
+            LAB.kubectl(&format!("logs {}", plugin_on(B)?))?.matches("registered with").count(),
+        )
+    };
+    LAB.restart_kubelet(B)?;
+    wait_until("kubelet to register the plugin again", || {
+        Ok(registrations().is_ok_and(|count| count == 2))
+    })?;
+    LAB.kubectl(&format!("delete {}", plugin_on(B)?))?;
+    wait_until("the new plugin to register", || Ok(registrations().is_ok_and(|count| count == 1)))?;
+
+    run(&[pod("after", B, "steady")])?;
+    assert_eq!(
+        ["before", "after"].map(|pod| LAB.exec(pod, "cat /data/note").unwrap()),
+        ["hello"; 2]
+    );
+    assert_eq!((mounts_of(&file_system)?, registration(B)?), (1, expected));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_service_accounts_can_do_no_more_than_they_need() {
+    let forbidden = [
+        ("controller", "get secrets --all-namespaces"),
+        ("controller", "list secrets --namespace=kube-system"),
+        ("controller", "delete pvc --all-namespaces"),
+        ("controller", "update leases/kube-scheduler --namespace=kube-system"),
+        ("controller", "patch nodes"),
+        ("node", "patch nodes"),
+        ("node", "get secrets --all-namespaces"),
+        ("node", "delete pv"),
+    ];
+    for (workload, action) in forbidden {
+        let mut ask = LAB.command("kubectl");
+        ask.args([
+            "auth",
+            "can-i",
+            &format!("--as=system:serviceaccount:kube-system:efs-csi-{workload}-sa"),
+        ]);
+        let answer = ask.args(action.split(' ')).read().unwrap_err().to_string();
+        assert!(answer.ends_with("\nno"), "{workload} may {action}: {answer}");
+    }
+}

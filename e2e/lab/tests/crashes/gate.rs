@@ -1,0 +1,132 @@
+//! A proxy in front of both the API server and AWS, which stops the controller's Nth step.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use efs_lab::Lab;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use parking_lot::Mutex;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use tokio::task::JoinHandle;
+
+/// Less than the controller's `--settle-time`.
+const STRAGGLE: Duration = Duration::from_millis(700);
+
+/// What becomes of the request at which the controller dies.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fate {
+    NeverArrives,
+    TakesEffect,
+    /// It takes effect after the next controller has started.
+    Straggles,
+}
+
+#[derive(Clone)]
+pub struct Gate {
+    pub address: SocketAddr,
+    trap: Arc<Mutex<Option<Trap>>>,
+    straggler: Arc<Mutex<Option<JoinHandle<Response>>>>,
+    api_server: SocketAddr,
+    aws: SocketAddr,
+}
+
+struct Trap {
+    steps_to_pass: usize,
+    fate: Fate,
+    sprung: mpsc::Sender<String>,
+}
+
+impl Gate {
+    /// Listens in the lab's network, where `api_server` speaks plain HTTP.
+    pub fn start(lab: &Lab, api_server: SocketAddr) -> Result<Self> {
+        let (network, aws) = (File::open(lab.proc_dir().join("ns/net"))?, lab.aws_address());
+        let (started, gate) = mpsc::channel();
+        std::thread::spawn(move || {
+            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+                let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+                let gate = Self {
+                    address: listener.local_addr()?,
+                    trap: Arc::default(),
+                    straggler: Arc::default(),
+                    api_server,
+                    aws,
+                };
+                started.send(gate.clone())?;
+                anyhow::Ok(
+                    axum::serve(listener, Router::new().fallback(pass).with_state(gate)).await?,
+                )
+            })
+        });
+        Ok(gate.recv()?)
+    }
+
+    /// The receiver hears which request was stopped. That request is never answered.
+    pub fn arm(&self, steps_to_pass: usize, fate: Fate) -> mpsc::Receiver<String> {
+        let (sprung, receiver) = mpsc::channel();
+        *self.trap.lock() = Some(Trap { steps_to_pass, fate, sprung });
+        receiver
+    }
+
+    pub fn disarm(&self) {
+        *self.trap.lock() = None;
+    }
+
+    pub fn has_straggler(&self) -> bool {
+        self.straggler.lock().as_ref().is_some_and(|request| !request.is_finished())
+    }
+
+    fn spring(&self) -> Option<Trap> {
+        let mut trap = self.trap.lock();
+        match &mut trap.as_mut()?.steps_to_pass {
+            0 => return trap.take(),
+            steps => *steps -= 1,
+        }
+        None
+    }
+
+    async fn forward(self, mut request: Request) -> Response {
+        let is_for_aws = request.uri().path().starts_with("/2015-02-01");
+        let upstream = if is_for_aws { self.aws } else { self.api_server };
+        *request.uri_mut() = format!("http://{upstream}{}", request.uri()).parse().unwrap();
+        match Client::builder(TokioExecutor::new()).build_http().request(request).await {
+            Ok(response) => response.map(Body::new),
+            Err(_) => StatusCode::BAD_GATEWAY.into_response(),
+        }
+    }
+}
+
+async fn pass(State(gate): State<Gate>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let request =
+        Request::from_parts(head, to_bytes(body, usize::MAX).await.unwrap_or_default().into());
+    // Dying at a read is the same as dying just after the write before it.
+    let is_step = request.method() != "GET" && !request.uri().path().contains("/events");
+    let Some(Trap { fate, sprung, .. }) = is_step.then(|| gate.spring()).flatten() else {
+        return gate.forward(request).await;
+    };
+    let step = format!("{} {}", request.method(), request.uri().path());
+    match fate {
+        Fate::NeverArrives => {}
+        Fate::TakesEffect => drop(gate.forward(request).await),
+        Fate::Straggles => {
+            let forward = gate.clone().forward(request);
+            *gate.straggler.lock() = Some(tokio::spawn(async {
+                tokio::time::sleep(STRAGGLE).await;
+                forward.await
+            }));
+        }
+    }
+    let _ = sprung.send(step);
+    std::future::pending().await
+}
