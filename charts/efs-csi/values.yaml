@@ -1,23 +1,49 @@
 # Where aws-efs-csi-driver's chart has a value for something, it has the same key here.
+# values.schema.json refuses any other key.
 
 # The value of the label app.kubernetes.io/name, which is part of the workloads' selectors.
 nameOverride: ""
 
-# Build these with `cargo xtask images`. A blank tag means the chart's appVersion.
+# Build these with `cargo xtask images`. A blank tag means the chart's appVersion, and a blank
+# pullPolicy means image.pullPolicy.
 images:
   # The controller's image.
   slim:
     repository: localhost/efs-csi
     tag: ""
-    pullPolicy: IfNotPresent
+    pullPolicy: ""
   # The node plugin's image, which has efs-utils.
   mounter:
     repository: localhost/efs-csi-mounter
     tag: ""
-    pullPolicy: IfNotPresent
+    pullPolicy: ""
+
+# image.repository and image.tag name aws-efs-csi-driver's image, so they are ignored.
+image:
+  pullPolicy: IfNotPresent
 
 # Names of Secrets.
 imagePullSecrets: []
+
+# Use AWS's FIPS endpoints, which only regions in the US and Canada have.
+useFIPS: false
+# The highest loopback port for a mount's proxy. The lowest is 20049.
+portRangeUpperBound: "21049"
+# Debug logs from the driver and from efs-utils.
+debugLogs: false
+# text or json.
+logFormat: text
+
+tracing:
+  # An OTLP gRPC receiver, such as http://collector.monitoring:4317. Blank turns traces off.
+  # For nodes to resolve a Service's name, set node.dnsPolicy to ClusterFirstWithHostNet.
+  otlpEndpoint: ""
+
+# The alerts in files/alerts.yaml. Needs the Prometheus Operator, and enableMetrics below.
+prometheusRule:
+  enabled: false
+  # For the ruleSelector of your Prometheus.
+  labels: {}
 
 controller:
   create: true
@@ -26,41 +52,164 @@ controller:
   logLevel: 2
   # Tags for each access point. AmazonEFSCSIDriverPolicy allows none.
   tags: {}
+  # This release cannot remove data: with this on, deletes fail and keep the access point.
+  deleteAccessPointRootDir: false
+  # Slow down when AWS throttles.
+  adaptiveRetryMode: true
+  # How many access points AWS allows on one file system.
+  accessPointQuota: 10000
+  # For classes with fileSystemIdConfigRef or fileSystemIdSecretRef. It lets the controller read
+  # every ConfigMap and Secret in the cluster.
+  fileSystemIdRefs:
+    enabled: false
+  regionalStsEndpoints: false
   workerThreads: 100
   leaderElectionLeaseDuration: 15s
   leaderElectionRenewDeadline: 10s
-  healthPort: 9909
+  # These two are the csi-provisioner sidecar's. The built-in provisioner needs neither.
+  extraCreateMetadata: true
+  timeout: 15s
+  # More flags for efs-csi-controller.
+  extraArgs: []
+  env: []
+
   serviceAccount:
     create: true
     name: efs-csi-controller-sa
     # For IRSA, set eks.amazonaws.com/role-arn here.
     annotations: {}
-  # Set AWS_REGION here unless IRSA or Pod Identity injects it.
-  env: []
-  resources:
-    requests: {cpu: 10m, memory: 32Mi}
+
+  # Serve /metrics on port 3301, behind the Service efs-csi-controller.
+  enableMetrics: false
+  enablePrometheusAnnotations: true
+  # Needs the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+
+  healthPort: 9909
+  livenessProbe:
+    httpGet: {path: /healthz, port: healthz}
+    periodSeconds: 10
+    timeoutSeconds: 5
+    failureThreshold: 6
+  readinessProbe:
+    httpGet: {path: /readyz, port: healthz}
+    periodSeconds: 2
+    timeoutSeconds: 5
+  startupProbe: {}
+
+  # These pass the restricted Pod Security profile. Asking for user 0 drops runAsNonRoot, and
+  # asking for privileged drops allowPrivilegeEscalation, since Kubernetes refuses each pair.
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  containerSecurityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+
+  podDisruptionBudget:
+    enabled: false
+    # maxUnavailable, if you set it, takes the place of this.
+    minAvailable: 1
+    unhealthyPodEvictionPolicy: IfHealthyBudget
+  rollingUpdate: {}
+  revisionHistoryLimit: 10
+
+  # When empty, requests of 10m and 32Mi.
+  resources: {}
   priorityClassName: system-cluster-critical
   nodeSelector: {}
   tolerations:
     - {key: CriticalAddonsOnly, operator: Exists}
     - {key: efs.csi.aws.com/agent-not-ready, operator: Exists}
   affinity: {}
+  # The chart adds each one's labelSelector.
+  topologySpreadConstraints: []
+  hostNetwork: false
+  dnsPolicy: ClusterFirst
+  dnsConfig: {}
+  # Labels for the Deployment itself.
+  additionalLabels: {}
   podAnnotations: {}
   podLabels: {}
+  # The source of the volume that holds the CSI socket. When empty, an emptyDir.
+  socketDirVolume: {}
   volumes: []
   volumeMounts: []
 
 node:
   logLevel: 2
   kubeletPath: /var/lib/kubelet
-  healthPort: 9809
+  # Limit the mounts that are under way at once.
+  maxInflightMountCallsOptIn: false
+  maxInflightMountCalls: 10
+  # Tell the scheduler how many volumes fit on a node.
+  volumeAttachLimitOptIn: false
+  volumeAttachLimit: 20
+  # Force an unmount that takes longer than unmountTimeout.
+  forceUnmountAfterTimeout: false
+  unmountTimeout: 30s
+  efsCloudWatchLogEnabled: false
+  s3filesCloudWatchLogEnabled: true
+  s3filesCloudWatchMetricsEnabled: true
+  # Changes to efs-utils.conf and s3files-utils.conf, as "section:key=value,section:key=value".
+  efsUtilsConfOverrides: ""
+  s3filesUtilsConfOverrides: ""
+  # Accepted, but this release reports no volume usage.
+  volMetricsOptIn: false
+  volMetricsRefreshPeriod: 240
+  volMetricsFsRateLimit: 5
+  # More flags for efs-csi-node.
+  extraArgs: []
+  env: []
+
   serviceAccount:
     create: true
     name: efs-csi-node-sa
     annotations: {}
-  env: []
-  resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    # Withhold the right to patch Nodes. The taint efs.csi.aws.com/agent-not-ready then stays.
+    disableMutation: false
+  # On Kubernetes 1.30 and later, narrow that right to lifting that taint from the pod's own Node.
+  admissionPolicy:
+    enabled: true
+
+  # Serve /metrics on each node's port 3302, behind the Service efs-csi-node.
+  enableMetrics: false
+  enablePrometheusAnnotations: true
+  serviceMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+
+  healthPort: 9809
+  # Patient, because a restart stalls I/O on the node's mounts.
+  livenessProbe:
+    httpGet: {path: /healthz, port: healthz}
+    periodSeconds: 10
+    timeoutSeconds: 5
+    failureThreshold: 6
+  readinessProbe:
+    httpGet: {path: /readyz, port: healthz}
+    periodSeconds: 2
+    timeoutSeconds: 5
+  startupProbe: {}
+
+  # The pod's. The plugin's own container is always privileged and root, because it mounts.
+  securityContext:
+    runAsUser: 0
+    runAsGroup: 0
+
+  rollingUpdate: {}
+  revisionHistoryLimit: 10
+
+  # When empty, requests of 10m and 32Mi. Each mount's proxy counts towards a memory limit.
+  resources: {}
   priorityClassName: system-node-critical
   nodeSelector: {}
   tolerations:
@@ -71,11 +220,48 @@ node:
         nodeSelectorTerms:
           - matchExpressions:
               - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, hybrid]}
+  # Addresses of file systems that DNS cannot find, as {fs-0123abcd: {ip: 10.0.0.5, region: eu-west-1}}.
+  hostAliases: {}
+  dnsPolicy: ClusterFirst
+  dnsConfig: {}
+  # Labels for the DaemonSet itself.
+  additionalLabels: {}
   podAnnotations: {}
   podLabels: {}
   volumes: []
   volumeMounts: []
 
-# Each has a name, and may have annotations, parameters, mountOptions, reclaimPolicy and
-# volumeBindingMode.
+# The stock CSI sidecars, in place of the built-in provisioner, registration and probes.
+# Nothing else under this key has an effect until they are enabled.
+sidecars:
+  enabled: false
+  csiProvisioner:
+    image:
+      repository: public.ecr.aws/csi-components/csi-provisioner
+      tag: v6.3.0-eksbuild.2
+      pullPolicy: IfNotPresent
+    additionalArgs: []
+    # In the controller's pod, a sidecar with no resources takes controller.resources.
+    resources: {}
+    securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true}
+  nodeDriverRegistrar:
+    image:
+      repository: public.ecr.aws/csi-components/csi-node-driver-registrar
+      tag: v2.17.0-eksbuild.3
+      pullPolicy: IfNotPresent
+    resources: {}
+    securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true}
+  livenessProbe:
+    image:
+      repository: public.ecr.aws/csi-components/livenessprobe
+      tag: v2.19.0-eksbuild.3
+      pullPolicy: IfNotPresent
+    resources: {}
+    securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true}
+
+# Each has a name, and may have annotations, parameters, mountOptions, reclaimPolicy,
+# volumeBindingMode and allowVolumeExpansion. Quote directoryPerms: YAML reads 0755 as 493.
 storageClasses: []
+
+# Also accepted, with no effect: fullnameOverride, and useHelmHooksForCSIDriver, because the
+# CSIDriver is never a hook.

@@ -11,64 +11,28 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 
-{{/* Takes (list $ IMAGE). */}}
-{{- define "efs-csi.image" -}}
-{{- $root := index . 0 }}{{ $image := index . 1 -}}
-image: {{ printf "%s:%s" $image.repository ($image.tag | default $root.Chart.AppVersion | toString) | quote }}
-imagePullPolicy: {{ $image.pullPolicy }}
+{{/* The chart's labels on top of the user's. Takes (list $ LABELS). */}}
+{{- define "efs-csi.labelsWith" -}}
+{{- $ours := include "efs-csi.labels" (index . 0) | fromYaml -}}
+{{ include "efs-csi.strings" (merge $ours (index . 1 | default dict)) }}
 {{- end }}
 
-{{/* A pod template's metadata. Takes (list $ VALUES APP). */}}
-{{- define "efs-csi.podMetadata" -}}
-{{- $root := index . 0 }}{{ $values := index . 1 -}}
-labels:
-  app: {{ index . 2 }}
-  {{- include "efs-csi.selector" $root | nindent 2 }}
-  {{- with $values.podLabels }}{{ toYaml . | nindent 2 }}{{ end }}
-{{- with $values.podAnnotations }}
-annotations: {{- toYaml . | nindent 2 }}
-{{- end }}
+{{/* What selects a workload's pods. Takes (list $ APP). */}}
+{{- define "efs-csi.podSelector" -}}
+app: {{ index . 1 | quote }}
+{{ include "efs-csi.selector" (index . 0) }}
 {{- end }}
 
-{{/* What the pods' specs have in common. Takes (list $ VALUES). */}}
-{{- define "efs-csi.podSpec" -}}
-{{- $root := index . 0 }}{{ $values := index . 1 -}}
-serviceAccountName: {{ $values.serviceAccount.name }}
-priorityClassName: {{ $values.priorityClassName | quote }}
-{{- /* Service variables would look like EFS_CSI_* settings. */}}
-enableServiceLinks: false
-nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toJson }}
-{{- with $values.tolerations }}
-tolerations: {{- toYaml . | nindent 2 }}
-{{- end }}
-{{- with $values.affinity }}
-affinity: {{- toYaml . | nindent 2 }}
-{{- end }}
-{{- with $root.Values.imagePullSecrets }}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ . }}
-  {{- end }}
-{{- end }}
+{{/* A scalar as text. toString would write 1000000 as 1e+06, and null as <nil>. */}}
+{{- define "efs-csi.text" -}}
+{{- if kindIs "string" . }}{{ . }}{{ else if not (kindIs "invalid" .) }}{{ toJson . }}{{ end }}
 {{- end }}
 
-{{/* A container's port, probes and resources. Takes VALUES. */}}
-{{- define "efs-csi.container" -}}
-ports:
-  - {name: healthz, containerPort: {{ .healthPort }}, protocol: TCP}
-livenessProbe:
-  httpGet: {path: /healthz, port: healthz}
-  periodSeconds: 10
-  timeoutSeconds: 5
-  failureThreshold: 6
-readinessProbe:
-  httpGet: {path: /readyz, port: healthz}
-  periodSeconds: 2
-  timeoutSeconds: 5
-terminationMessagePolicy: FallbackToLogsOnError
-{{- with .resources }}
-resources: {{- toYaml . | nindent 2 }}
-{{- end }}
+{{/* A map whose values Kubernetes takes only as strings. */}}
+{{- define "efs-csi.strings" -}}
+{{- $strings := dict }}
+{{- range $key, $value := . }}{{ $_ := set $strings $key (include "efs-csi.text" $value) }}{{ end }}
+{{- toYaml $strings }}
 {{- end }}
 
 {{/* Takes (list $ VALUES). */}}
@@ -82,7 +46,7 @@ metadata:
   namespace: {{ $root.Release.Namespace }}
   labels: {{- include "efs-csi.labels" $root | nindent 4 }}
   {{- with $account.annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
+  annotations: {{- include "efs-csi.strings" . | nindent 4 }}
   {{- end }}
 {{- end }}
 {{- end }}
@@ -105,13 +69,17 @@ subjects:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 4 }}, name: {{ index . 5 }}}
 {{- end }}
 
-{{/* A map of tags in the grammar of --tags. */}}
+{{/*
+A map of tags in the grammar of --tags. aws-efs-csi-driver's chart left escaping to the user, so
+a space or a colon may have its backslash already; AWS allows no backslash in a tag.
+*/}}
 {{- define "efs-csi.tags" -}}
 {{- $items := list }}
 {{- range $key, $value := . }}
 {{- $parts := list }}
-{{- range list $key (kindIs "string" $value | ternary $value (toJson $value)) }}
-{{- $parts = append $parts (. | replace "\\" "\\\\" | replace " " "\\ " | replace ":" "\\:") }}
+{{- range list $key (include "efs-csi.text" $value) }}
+{{- $plain := . | replace "\\ " " " | replace "\\:" ":" }}
+{{- $parts = append $parts ($plain | replace "\\" "\\\\" | replace " " "\\ " | replace ":" "\\:") }}
 {{- end }}
 {{- $items = append $items (join ":" $parts) }}
 {{- end }}

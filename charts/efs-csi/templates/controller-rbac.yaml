@@ -8,11 +8,19 @@ metadata:
   labels: {{- include "efs-csi.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  {{- if $.Values.sidecars.enabled }}
+  # The sidecar caches all that it reads, and writes whole claims.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  {{- else }}
   # Patched to record a create that is under way, and to hand a claim back to the scheduler.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # Its UID is the cluster's id.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
@@ -41,4 +49,17 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [efs-csi-aws-com], verbs: [get, update]}
 ---
 {{ include "efs-csi.binding" (list $ . "RoleBinding" "efs-csi-leader-election" "Role" "efs-csi-leader-election") }}
+{{- if (.fileSystemIdRefs).enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: efs-csi-filesystem-id-reader-role
+  labels: {{- include "efs-csi.labels" $ | nindent 4 }}
+rules:
+  # A class may name one in any namespace.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
+---
+{{ include "efs-csi.binding" (list $ . "ClusterRoleBinding" "efs-csi-filesystem-id-reader-role-binding" "ClusterRole" "efs-csi-filesystem-id-reader-role") }}
+{{- end }}
 {{- end }}{{ end }}

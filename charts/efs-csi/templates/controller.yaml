@@ -1,55 +1,86 @@
 {{- with .Values.controller }}{{ if .create -}}
+{{- $sidecars := $.Values.sidecars }}
+{{- /* The sidecar and the built-in provisioner take the same flags. */}}
+{{- $provisionerFlags := list
+  (list "leader-election" true "")
+  (list "leader-election-lease-duration" .leaderElectionLeaseDuration "")
+  (list "leader-election-renew-deadline" .leaderElectionRenewDeadline "")
+  (list "worker-threads" .workerThreads "") }}
+{{- $flags := list
+  (list "tags" (include "efs-csi.tags" .tags) "")
+  (list "delete-access-point-root-dir" .deleteAccessPointRootDir "false")
+  (list "adaptive-retry-mode" .adaptiveRetryMode "true")
+  (list "access-point-quota" .accessPointQuota "10000") }}
+{{- $env := dict
+  "POD_NAME" (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.name")))
+  "POD_NAMESPACE" (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.namespace"))) }}
+{{- if .regionalStsEndpoints }}{{ $_ := set $env "AWS_STS_REGIONAL_ENDPOINTS" (dict "value" "regional") }}{{ end }}
+{{- $podContext := include "efs-csi.securityContext" .securityContext | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ .name }}
   namespace: {{ $.Release.Namespace }}
-  labels: {{- include "efs-csi.labels" $ | nindent 4 }}
+  labels: {{- include "efs-csi.labelsWith" (list $ .additionalLabels) | nindent 4 }}
 spec:
   replicas: {{ .replicaCount }}
+  {{- include "efs-csi.rollout" (list . "strategy") | nindent 2 }}
   selector:
-    matchLabels:
-      app: {{ .name }}
-      {{- include "efs-csi.selector" $ | nindent 6 }}
+    matchLabels: {{- include "efs-csi.podSelector" (list $ .name) | nindent 6 }}
   template:
-    metadata: {{- include "efs-csi.podMetadata" (list $ . .name) | nindent 6 }}
+    metadata: {{- include "efs-csi.podMetadata" (list $ . .name 3301) | nindent 6 }}
     spec:
       {{- include "efs-csi.podSpec" (list $ .) | nindent 6 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      priorityClassName: {{ .priorityClassName | default "system-cluster-critical" | quote }}
+      {{- if .hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- $ownPods := dict "labelSelector" (dict "matchLabels" (dict "app" .name)) }}
+      {{- with .topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ mergeOverwrite (deepCopy .) $ownPods | toJson }}
+        {{- end }}
+      {{- end }}
+      securityContext: {{- toYaml $podContext | nindent 8 }}
       containers:
         - name: efs-plugin
           {{- include "efs-csi.image" (list $ $.Values.images.slim) | nindent 10 }}
           command: [/usr/bin/efs-csi-controller]
           args:
             - --endpoint=unix:///csi/csi.sock
+            {{- if not $sidecars.enabled }}
             - --builtin-provisioner
-            - --leader-election
-            - --leader-election-lease-duration={{ .leaderElectionLeaseDuration }}
-            - --leader-election-renew-deadline={{ .leaderElectionRenewDeadline }}
-            - --worker-threads={{ .workerThreads }}
-            - --health-port={{ .healthPort }}
-            - --v={{ .logLevel }}
-            {{- with .tags }}
-            - {{ printf "--tags=%s" (include "efs-csi.tags" .) | quote }}
+            {{- $flags = concat $provisionerFlags $flags }}
             {{- end }}
-          env:
-            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            {{- with .env }}{{ toYaml . | nindent 12 }}{{ end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          {{- include "efs-csi.container" . | nindent 10 }}
+            {{- print (include "efs-csi.flags" $flags) (include "efs-csi.commonFlags" (list $ . 3301)) | trim | nindent 12 }}
+          env: {{- include "efs-csi.env" (list $ . $env) | nindent 12 }}
+          securityContext: {{- include "efs-csi.securityContext" .containerSecurityContext | nindent 12 }}
+          {{- include "efs-csi.container" (list $ . 3301) | nindent 10 }}
           volumeMounts:
             - {name: socket-dir, mountPath: /csi}
             {{- with .volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- if $sidecars.enabled }}
+        {{- $defaults := pick . "resources" }}
+        {{- /* A sidecar that runs as root keeps its capabilities, to open another user's socket. */}}
+        {{- if $podContext.runAsNonRoot }}
+        {{- $_ := set $defaults "securityContext" (dict "capabilities" (dict "drop" (list "ALL"))) }}
+        {{- end }}
+        - name: csi-provisioner
+          {{- include "efs-csi.sidecar" (list $ $sidecars.csiProvisioner $defaults) | nindent 10 }}
+          args:
+            - --csi-address=/csi/csi.sock
+            {{- include "efs-csi.flags" (concat $provisionerFlags (list
+              (list "extra-create-metadata" .extraCreateMetadata "false")
+              (list "timeout" .timeout "")
+              (list "v" .logLevel ""))) | trim | nindent 12 }}
+            {{- with $sidecars.csiProvisioner.additionalArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          volumeMounts:
+            - {name: socket-dir, mountPath: /csi}
+        {{- include "efs-csi.livenessSidecar" (list $ . "socket-dir" $defaults) | nindent 8 }}
+        {{- end }}
       volumes:
-        - {name: socket-dir, emptyDir: {}}
+        - name: socket-dir
+          {{- .socketDirVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
         {{- with .volumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- end }}{{ end }}

@@ -8,5 +8,10 @@ metadata:
 rules:
   # For the node's zone and instance id.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- if not .Values.node.serviceAccount.disableMutation }}
+  # To lift the start-up taint once CSINode lists the driver. node-policy.yaml narrows the patch.
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}
+  {{- end }}
 ---
 {{ include "efs-csi.binding" (list $ .Values.node "ClusterRoleBinding" "efs-csi-node-binding" "ClusterRole" "efs-csi-node-role") }}

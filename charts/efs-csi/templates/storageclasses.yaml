@@ -3,13 +3,19 @@
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
-  name: {{ required "each entry of storageClasses needs a name" .name }}
+  name: {{ .name | quote }}
   labels: {{- include "efs-csi.labels" $ | nindent 4 }}
   {{- with .annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
+  annotations: {{- include "efs-csi.strings" . | nindent 4 }}
   {{- end }}
 provisioner: efs.csi.aws.com
-{{- with pick . "parameters" "mountOptions" "reclaimPolicy" "volumeBindingMode" }}
-{{ toYaml . }}
+{{- with .parameters }}
+parameters: {{- include "efs-csi.strings" . | nindent 2 }}
+{{- end }}
+{{- range $key, $value := pick . "mountOptions" "reclaimPolicy" "volumeBindingMode" }}
+{{- if $value }}{{ dict $key $value | toYaml | nindent 0 }}{{ end }}
+{{- end }}
+{{- if .allowVolumeExpansion }}
+allowVolumeExpansion: true
 {{- end }}
 {{- end }}

@@ -1,0 +1,62 @@
+# A Prometheus rule file. Helm does not expand it, so the braces are Prometheus's own.
+groups:
+  - name: efs-csi
+    rules:
+      - alert: EfsCsiProvisioningFailing
+        expr: sum by (operation) (increase(efs_csi_provisioning_total{result="failure"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Attempts to {{ $labels.operation }} EFS volumes keep failing.
+          description: The ProvisioningFailed and VolumeFailedDelete Events give the reason.
+      - alert: EfsCsiClaimsStuck
+        expr: >-
+          max(efs_csi_pending_claims) > 0
+          unless sum(increase(efs_csi_provisioning_total{operation="provision",result="success"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} claims wait for an EFS volume, and none is being provisioned."
+          description: See the Events of the Pending claims, and the controller's log.
+      - alert: EfsCsiAccessPointsLow
+        expr: >-
+          min by (file_system) (efs_csi_access_points_left / (efs_csi_access_points_left + efs_csi_access_points)) < 0.1
+          and min by (file_system) (efs_csi_access_points_left) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.file_system }} has {{ $value | humanizePercentage }} of its access points left."
+          description: Delete volumes that are not in use, or put new claims on another file system.
+      - alert: EfsCsiAccessPointsExhausted
+        expr: min by (file_system) (efs_csi_access_points_left) <= 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.file_system }} has no access points left, so its new claims cannot bind."
+          description: Delete volumes that are not in use, or put new claims on another file system.
+      # Aborted only says that the same call is still under way.
+      - alert: EfsCsiMountsFailing
+        expr: >-
+          sum by (instance, method) (increase(
+            efs_csi_rpc_duration_seconds_count{method=~".*Node(Publish|Unpublish)Volume",code!~"Ok|Aborted"}[10m]
+          )) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.method }} keeps failing on {{ $labels.instance }}."
+          description: See the FailedMount Events of the node's pods, and the node plugin's log.
+      - alert: EfsCsiAwsThrottling
+        expr: sum by (service, request) (rate(aws_efs_csi_api_request_throttles_total[5m])) > 0.1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: AWS keeps throttling {{ $labels.service }} {{ $labels.request }}.
+          description: Volumes are made and deleted slowly. Other clients in the account share the limit.
+      - alert: EfsCsiAwsAccessDenied
+        expr: >-
+          sum by (service, request) (increase(aws_efs_csi_api_request_errors_total{code=~"AccessDenied.*"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: AWS keeps denying {{ $labels.service }} {{ $labels.request }}.
+          description: The controller's log names the IAM action and the identity.

@@ -1,0 +1,367 @@
+//! What the chart renders, and what a real API server makes of it. The tests share one control
+//! plane, on which the chart is installed over a CSIDriver that was there before.
+
+use std::fs;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use efs_lab::objects::{DRIVER, With, namespace};
+use efs_lab::shell::{Run, wait_until};
+use efs_lab::{DRIVER_NAMESPACE, Lab, Tier, repository};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+const CONTROLLER: (&str, &str) = ("Deployment", "efs-csi-controller");
+const NODE: (&str, &str) = ("DaemonSet", "efs-csi-node");
+const START_UP_TAINT: &str = "efs.csi.aws.com/agent-not-ready";
+
+struct Shared {
+    lab: Lab,
+    /// The CSIDriver's, before the chart was installed.
+    driver_uid: Value,
+}
+
+static SHARED: LazyLock<Shared> = LazyLock::new(|| start().unwrap());
+
+fn start() -> Result<Shared> {
+    let lab = Lab::start(Tier::ControlPlane, &|_| {})?;
+    lab.apply(&json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": DRIVER},
+        "spec": {"attachRequired": false},
+    }))?;
+    let driver_uid = lab.get(&format!("csidriver {DRIVER}"))?["metadata"]["uid"].take();
+    lab.install_chart(&["--take-ownership"])?;
+    Ok(Shared { lab, driver_uid })
+}
+
+fn lab() -> &'static Lab {
+    &SHARED.lab
+}
+
+/// Takes its values on stdin.
+fn helm(verb: &str) -> Command {
+    let mut helm = lab().command("helm");
+    helm.args([verb, "efs-csi"]).arg(repository().join("charts/efs-csi"));
+    helm.args(["--namespace", DRIVER_NAMESPACE, "--values=-"]);
+    helm
+}
+
+fn notes(values: &Value) -> Result<String> {
+    let output = helm("upgrade").arg("--dry-run=server").read_with(&values.to_string())?;
+    Ok(output.rsplit_once("NOTES:").context("no notes")?.1.to_owned())
+}
+
+struct Rendered(Vec<Value>);
+
+impl Rendered {
+    fn new(values: &Value) -> Result<Self> {
+        let yaml = helm("template").read_with(&values.to_string())?;
+        // An empty patch turns YAML into JSON, even for kinds that the cluster lacks.
+        let json = lab()
+            .command("kubectl")
+            .args("patch --local --filename=- --type=merge --patch={} --output=json".split(' '))
+            .read_with(&yaml)?;
+        let objects = serde_json::Deserializer::from_str(&json).into_iter::<Value>();
+        Ok(Self(objects.collect::<Result<_, _>>()?))
+    }
+
+    /// Null if there is none.
+    fn get(&self, (kind, name): (&str, &str)) -> Value {
+        let found = self.0.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
+        found.cloned().unwrap_or_default()
+    }
+
+    fn pod(&self, workload: (&str, &str)) -> Value {
+        self.get(workload)["spec"]["template"]["spec"].take()
+    }
+
+    /// The containers of a workload that have an argument which starts with `flag`.
+    fn containers_with(&self, workload: (&str, &str), flag: &str) -> Vec<String> {
+        let has_flag = |container: &&Value| {
+            items(&container["args"]).filter_map(Value::as_str).any(|it| it.starts_with(flag))
+        };
+        let pod = self.pod(workload);
+        let names = items(&pod["containers"]).filter(has_flag).filter_map(|it| it["name"].as_str());
+        names.map(str::to_owned).collect()
+    }
+
+    fn check_with_the_api_server(&self) -> Result<()> {
+        dry_run(&json!({"apiVersion": "v1", "kind": "List", "items": self.0}))
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// As Helm's own field manager, so that what is no longer rendered is dropped, as in an upgrade.
+fn dry_run(object: &Value) -> Result<()> {
+    lab()
+        .command("kubectl")
+        .args(["apply", "--server-side", "--field-manager=helm", "--force-conflicts"])
+        .args(["--dry-run=server", "--filename=-"])
+        .read_with(&object.to_string())
+        .map(drop)
+}
+
+fn selects(selector: &Value, labels: &Value) -> bool {
+    selector.as_object().is_some_and(|it| it.iter().all(|(key, value)| labels[key] == *value))
+}
+
+#[rstest]
+#[case::plain("cost center", "team:data")]
+#[case::escaped_by_hand(r"cost\ center", r"team\:data")]
+#[ignore = "needs the lab: cargo xtask test"]
+fn tags_keep_their_spaces_and_colons(#[case] key: &str, #[case] owner: &str) -> Result<()> {
+    let values = json!({"controller": {"tags": {key: "blue", "owner": owner}}});
+    let pod = Rendered::new(&values)?.pod(CONTROLLER);
+    let args = &pod["containers"][0]["args"];
+    assert!(items(args).any(|it| it == r"--tags=cost\ center:blue owner:team\:data"), "{args}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_node_plugin_is_always_on_the_hosts_network() -> Result<()> {
+    for enabled in [false, true] {
+        let values =
+            json!({"sidecars": {"enabled": enabled}, "controller": {"hostNetwork": false}});
+        assert_eq!(Rendered::new(&values)?.pod(NODE)["hostNetwork"], true);
+    }
+    assert!(Rendered::new(&json!({"node": {"hostNetwork": false}})).is_err());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_controller_passes_the_restricted_profile() -> Result<()> {
+    let labels =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    let account = json!({
+        "apiVersion": "v1", "kind": "ServiceAccount",
+        "metadata": {"name": "efs-csi-controller-sa", "namespace": "strict"},
+    });
+    lab().apply_all(&[namespace("strict").with(labels), account])?;
+    let admit = |values: &Value| {
+        let spec = Rendered::new(values)?.pod(CONTROLLER);
+        dry_run(&json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": "controller", "namespace": "strict"}, "spec": spec,
+        }))
+    };
+    admit(&json!({}))?;
+    admit(&json!({"sidecars": {"enabled": true}}))?;
+    let privileged = json!({"controller": {"containerSecurityContext": {"privileged": true}}});
+    let refusal = admit(&privileged).unwrap_err().to_string();
+    assert!(refusal.contains("violates PodSecurity"), "{refusal}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_users_settings_displace_the_defaults_that_they_contradict() -> Result<()> {
+    let rendered = Rendered::new(&json!({
+        "useFIPS": true,
+        "controller": {
+            "securityContext": {"runAsUser": 0},
+            "containerSecurityContext": {"privileged": true},
+            "readinessProbe": {"tcpSocket": {"port": "healthz"}},
+            "resources": {"limits": {"memory": "24Mi"}},
+            "env": [{"name": "AWS_USE_FIPS_ENDPOINT", "value": "false"}],
+        },
+    }))?;
+    assert_eq!(rendered.pod(CONTROLLER)["securityContext"]["runAsNonRoot"], false);
+    rendered.check_with_the_api_server()
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_csi_driver_is_adopted_and_kept_and_is_never_a_hook() -> Result<()> {
+    let live = lab().get(&format!("csidriver {DRIVER}"))?;
+    assert_eq!(live["metadata"]["uid"], SHARED.driver_uid);
+    assert_eq!(live["metadata"]["annotations"]["meta.helm.sh/release-name"], "efs-csi");
+    let driver =
+        Rendered::new(&json!({"useHelmHooksForCSIDriver": true}))?.get(("CSIDriver", DRIVER));
+    assert_eq!(driver["metadata"]["annotations"], json!({"helm.sh/resource-policy": "keep"}));
+    assert_eq!(driver["spec"], json!({"attachRequired": false}));
+    Ok(())
+}
+
+#[rstest]
+#[case("controler: {}", "controler")]
+#[case("controller: {replicas: 3}", "replicas")]
+#[case("controller: {replicaCount: many}", "replicaCount")]
+#[case("node: {serviceAccount: {disableMutation: 'false'}}", "disableMutation")]
+#[case("logFormat: xml", "logFormat")]
+#[case("storageClasses: [{name: a, reclaimPolicy: Keep}]", "reclaimPolicy")]
+#[case("storageClasses: [{name: a, parameters: {directoryPerms: 0755}}]", "directoryPerms")]
+#[case("images: null", "--reset-then-reuse-values")]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_wrong_value_is_refused_by_name(#[case] values: &str, #[case] expected: &str) {
+    let refusal = helm("template").read_with(values).unwrap_err().to_string();
+    assert!(refusal.contains(expected), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_incumbents_image_is_ignored_with_a_notice() -> Result<()> {
+    let values = json!({"image": {"repository": "registry.example/theirs", "tag": "v3.4.1"}});
+    let pod = Rendered::new(&values)?.pod(NODE);
+    assert_eq!(pod["containers"][0]["image"], "localhost/efs-csi-mounter:0.1.0");
+    assert!(notes(&values)?.contains("image.repository and image.tag are ignored"));
+    assert!(!notes(&json!({}))?.contains("NOTICE"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_notes_say_what_this_release_cannot_do() -> Result<()> {
+    let notes = notes(&json!({
+        "controller": {"deleteAccessPointRootDir": true}, "node": {"volMetricsOptIn": true},
+    }))?;
+    assert!(notes.contains("cannot remove data") && notes.contains("no volume usage"), "{notes}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_sidecars_take_over_provisioning_registration_and_probes() -> Result<()> {
+    let rendered = Rendered::new(&json!({"sidecars": {"enabled": true}}))?;
+    assert!(rendered.containers_with(CONTROLLER, "--builtin-provisioner").is_empty());
+    assert!(rendered.containers_with(NODE, "--kubelet-dir").is_empty());
+    for flag in ["--leader-election", "--extra-create-metadata"] {
+        assert_eq!(rendered.containers_with(CONTROLLER, flag), ["csi-provisioner"]);
+    }
+    assert_eq!(rendered.containers_with(NODE, "--kubelet-registration"), ["csi-driver-registrar"]);
+    for workload in [CONTROLLER, NODE] {
+        assert_eq!(rendered.containers_with(workload, "--health-port"), ["liveness-probe"]);
+        let pod = rendered.pod(workload);
+        assert_eq!(pod["containers"][0]["readinessProbe"]["httpGet"]["path"], "/healthz");
+    }
+    let role = rendered.get(("ClusterRole", "efs-csi-external-provisioner-role"));
+    let claims = items(&role["rules"]).find(|it| it["resources"][0] == "persistentvolumeclaims");
+    assert_eq!(
+        claims.context("no rule for claims")?["verbs"],
+        json!(["get", "list", "watch", "update"])
+    );
+    rendered.check_with_the_api_server()
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_class_gets_its_parameters_as_strings() -> Result<()> {
+    let parameters = json!({"gidRangeEnd": 7_000_000, "ensureUniqueDirectory": true});
+    let class = json!({"name": "numbers", "parameters": parameters, "allowVolumeExpansion": true});
+    let rendered = Rendered::new(&json!({"storageClasses": [class]}))?;
+    let class = rendered.get(("StorageClass", "numbers"));
+    assert_eq!(
+        class["parameters"],
+        json!({"gidRangeEnd": "7000000", "ensureUniqueDirectory": "true"})
+    );
+    assert_eq!(class["allowVolumeExpansion"], true);
+    rendered.check_with_the_api_server()
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_disruption_budget_covers_the_controller() -> Result<()> {
+    let budget = json!({"enabled": true, "maxUnavailable": 1});
+    let rendered = Rendered::new(&json!({"controller": {"podDisruptionBudget": budget}}))?;
+    let spec = rendered.get(("PodDisruptionBudget", CONTROLLER.1))["spec"].take();
+    assert_eq!(spec["selector"], rendered.get(CONTROLLER)["spec"]["selector"]);
+    assert_eq!(spec["maxUnavailable"], 1);
+    rendered.check_with_the_api_server()
+}
+
+#[rstest]
+#[case("controller", CONTROLLER, 3301)]
+#[case("node", NODE, 3302)]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_service_monitor_leads_to_the_metrics_port(
+    #[case] key: &str,
+    #[case] workload: (&str, &str),
+    #[case] port: u16,
+) -> Result<()> {
+    let rendered =
+        Rendered::new(&json!({key: {"enableMetrics": true, "serviceMonitor": {"enabled": true}}}))?;
+    let monitor = rendered.get(("ServiceMonitor", workload.1));
+    let service = rendered.get(("Service", workload.1));
+    let pod = rendered.get(workload)["spec"]["template"].take();
+    assert!(selects(&monitor["spec"]["selector"]["matchLabels"], &service["metadata"]["labels"]));
+    assert!(selects(&service["spec"]["selector"], &pod["metadata"]["labels"]));
+    let service_port = &service["spec"]["ports"][0];
+    let container_port = &pod["spec"]["containers"][0]["ports"][1];
+    assert_eq!(monitor["spec"]["endpoints"][0]["port"], service_port["name"]);
+    assert_eq!(service_port["targetPort"], container_port["name"]);
+    assert_eq!(container_port["containerPort"], port);
+    let flag = format!("--http-endpoint=0.0.0.0:{port}");
+    assert_eq!(rendered.containers_with(workload, &flag), ["efs-plugin"]);
+    dry_run(&service)
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_alerts_pass_promtool() -> Result<()> {
+    let rendered = Rendered::new(&json!({"prometheusRule": {"enabled": true}}))?;
+    let rules = rendered.get(("PrometheusRule", "efs-csi"))["spec"].take();
+    assert!(rules["groups"][0]["rules"][0]["alert"].is_string(), "{rules}");
+    let file = lab().directory().join("alerts.json");
+    fs::write(&file, rules.to_string())?;
+    lab().command("promtool").args(["check", "rules"]).arg(file).read().map(drop)
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_node_plugin_can_only_lift_the_start_up_taint_from_its_own_node() -> Result<()> {
+    let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
+    lab().apply_all(&["own", "other"].map(|name| {
+        json!({
+            "apiVersion": "v1", "kind": "Node", "metadata": {"name": name},
+            "spec": {"taints": [taint(START_UP_TAINT), taint("dedicated")]},
+        })
+    }))?;
+    let token = |flags: &str| {
+        lab().kubectl(&format!(
+            "create token efs-csi-node-sa --namespace={DRIVER_NAMESPACE} {flags}"
+        ))
+    };
+    let bound = token("--bound-object-kind=Node --bound-object-name=own")?;
+    let unbound = token("")?;
+    // By index, since the control plane adds taints of its own after these two.
+    let lift = json!({"op": "remove", "path": "/spec/taints/0"});
+    let patch = |token: &str, node: &str, change: &Value| {
+        lab()
+            .command("kubectl")
+            .args(["patch", "node", node, "--dry-run=server", "--type=json", "--token", token])
+            .args(["--patch", &format!("[{change}]")])
+            .read()
+    };
+    let is_refused = |node: &str, change: &Value, reason: &str| {
+        patch(&bound, node, change).is_err_and(|error| error.to_string().contains(reason))
+    };
+    wait_until("the policy to take effect", || Ok(is_refused("other", &lift, "its own Node")))?;
+    patch(&bound, "own", &lift)?;
+    patch(&unbound, "own", &lift)?;
+    let forbidden = [
+        (json!({"op": "add", "path": "/metadata/labels", "value": {"a": "b"}}), "only taints"),
+        (json!({"op": "add", "path": "/spec/unschedulable", "value": true}), "only taints"),
+        (json!({"op": "add", "path": "/spec/taints/-", "value": taint("new")}), "only remove"),
+        (json!({"op": "remove", "path": "/spec/taints/1"}), "only remove"),
+    ];
+    for (change, reason) in forbidden {
+        assert!(is_refused("own", &change, reason), "{change}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn disable_mutation_withholds_the_patch_and_stops_the_watcher() -> Result<()> {
+    let rendered = Rendered::new(&json!({"node": {"serviceAccount": {"disableMutation": true}}}))?;
+    let role = rendered.get(("ClusterRole", "efs-csi-node-role"));
+    assert!(items(&role["rules"]).all(|rule| rule["verbs"] == json!(["get"])), "{role}");
+    let pod = rendered.pod(NODE);
+    assert!(items(&pod["containers"][0]["env"]).any(|it| it["name"] == "DISABLE_TAINT_WATCHER"));
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! From a release of aws-efs-csi-driver to ours and back, with `fixtures/incumbent` in its place.
+
+use std::process::Command;
+
+use anyhow::Result;
+use efs_lab::objects::{DRIVER, With, pod, static_volume};
+use efs_lab::shell::{Run, wait_until};
+use efs_lab::{DRIVER_NAMESPACE, Lab, NODES, Tier, repository};
+use efs_sim::Seed;
+use serde_json::{Value, json};
+
+const A: &str = NODES[0].0;
+const B: &str = NODES[1].0;
+
+fn fixture(name: &str) -> String {
+    repository().join("e2e/lab/fixtures").join(name).display().to_string()
+}
+
+fn helm(lab: &Lab) -> Command {
+    let mut helm = lab.command("helm");
+    helm.args(["--namespace", DRIVER_NAMESPACE]);
+    helm
+}
+
+fn install_incumbent(lab: &Lab, flag: &str) -> Result<()> {
+    let environment: Vec<Value> = efs_sim::sdk_environment(lab.aws_address())
+        .into_iter()
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect();
+    helm(lab)
+        .args(["install", "efs-csi", &fixture("incumbent"), flag, "--values=-"])
+        .args(["--values", &fixture("incumbent-values.yaml")])
+        .read_with(&json!({"simulatorEnv": environment}).to_string())
+        .map(drop)
+}
+
+fn upgrade(lab: &Lab, flags: &[&str]) -> Result<()> {
+    let values = fixture("incumbent-values.yaml");
+    lab.install_chart(&[flags, &["--values", values.as_str()]].concat())
+}
+
+fn driver_uid(lab: &Lab) -> Result<String> {
+    lab.kubectl(&format!("get csidriver {DRIVER} --output=jsonpath={{.metadata.uid}}"))
+}
+
+/// The number of containers in the controller's pod and in the node's.
+fn container_counts(lab: &Lab) -> Result<Vec<usize>> {
+    let workloads = ["deployment/efs-csi-controller", "daemonset/efs-csi-node"];
+    let count = |workload: &str| -> Result<usize> {
+        let found = lab.get(&format!("{workload} --namespace={DRIVER_NAMESPACE}"))?;
+        Ok(found["spec"]["template"]["spec"]["containers"].as_array().map_or(0, Vec::len))
+    };
+    workloads.into_iter().map(count).collect()
+}
+
+/// Waits until no pod of an earlier revision is left to serve a mount.
+fn wait_for_pods_of(lab: &Lab, containers: usize) -> Result<()> {
+    wait_until("the driver's old pods to go", || {
+        let pods = lab.get(&format!(
+            "pods --namespace={DRIVER_NAMESPACE} --selector=app.kubernetes.io/instance=efs-csi"
+        ))?;
+        let mut pods = pods["items"].as_array().into_iter().flatten();
+        Ok(pods.all(|pod| pod["spec"]["containers"].as_array().map(Vec::len) == Some(containers)))
+    })
+}
+
+/// A bound claim and its PV, as the sidecar left them. Returns the access point's id.
+fn old_volume(lab: &Lab, file_system: &str, name: &str, id: u32) -> Result<String> {
+    let access_point = lab.seed_access_point(&Seed {
+        file_system: file_system.into(),
+        token: name.into(),
+        path: format!("/{name}"),
+        id: Some(id),
+        ..Seed::default()
+    })?;
+    let [volume, claim] = static_volume(name, &format!("efs:{file_system}::{access_point}"));
+    let volume = volume.with(json!({
+        "metadata": {
+            "annotations": {
+                "pv.kubernetes.io/provisioned-by": DRIVER,
+                "volume.kubernetes.io/provisioner-deletion-secret-name": "",
+                "volume.kubernetes.io/provisioner-deletion-secret-namespace": "",
+            },
+            "finalizers": ["external-provisioner.volume.kubernetes.io/finalizer"],
+        },
+        "spec": {
+            "storageClassName": "efs-sc", "persistentVolumeReclaimPolicy": "Delete",
+            "csi": {"volumeAttributes": {
+                "storage.kubernetes.io/csiProvisionerIdentity": "1700000000000-1234-efs.csi.aws.com",
+            }},
+        },
+    }));
+    lab.apply_all(&[volume, claim.with(json!({"spec": {"storageClassName": "efs-sc"}}))])?;
+    lab.bound_volume(name)?;
+    Ok(access_point)
+}
+
+fn run(lab: &Lab, name: &str, node: &str, claim: &str) -> Result<()> {
+    lab.apply(&pod(name, node, claim))?;
+    lab.wait_until_running(name)
+}
+
+/// Changes if the pod is replaced or its container restarts.
+fn life_of(lab: &Lab, name: &str) -> Result<Value> {
+    let pod = lab.get(&format!("pod {name}"))?;
+    let container = &pod["status"]["containerStatuses"][0];
+    Ok(json!([pod["metadata"]["uid"], container["containerID"], container["restartCount"]]))
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn pods_and_volumes_outlive_an_upgrade_and_a_rollback() -> Result<()> {
+    let lab = Lab::start(Tier::Cluster, &|_| {})?;
+    install_incumbent(&lab, "--wait")?;
+    let file_system = lab.add_file_system(None)?;
+    let kept = old_volume(&lab, &file_system, "kept", 50_000)?;
+    old_volume(&lab, &file_system, "spent", 50_001)?;
+    for name in ["kept", "spent"] {
+        run(&lab, name, A, name)?;
+        lab.exec(name, &format!("echo {name} > /data/note"))?;
+    }
+    let uid = driver_uid(&lab)?;
+    let lives = [life_of(&lab, "kept")?, life_of(&lab, "spent")?];
+
+    upgrade(&lab, &["--take-ownership", "--wait"])?;
+    wait_for_pods_of(&lab, 1)?;
+    assert_eq!(driver_uid(&lab)?, uid);
+    assert_eq!([life_of(&lab, "kept")?, life_of(&lab, "spent")?], lives);
+    for name in ["kept", "spent"] {
+        assert_eq!(lab.exec(name, "cat /data/note")?, name);
+    }
+
+    run(&lab, "elsewhere", B, "kept")?;
+    assert_eq!(lab.exec("elsewhere", "cat /data/note")?, "kept");
+    lab.exec("elsewhere", "echo upgraded > /data/later")?;
+
+    // The pod goes only once our plugin has undone a mount that it has no record of.
+    lab.kubectl("delete pod/spent pvc/spent --wait=false")?;
+    lab.wait_until_gone("pod spent")?;
+    lab.wait_until_gone("pv spent")?;
+    let left = lab.aws()?.access_points.into_iter().filter(|it| it.file_system == file_system);
+    assert_eq!(left.map(|it| it.id).collect::<Vec<_>>(), [kept]);
+
+    helm(&lab).args(["rollback", "efs-csi", "1", "--wait"]).read()?;
+    wait_for_pods_of(&lab, 3)?;
+    assert_eq!(driver_uid(&lab)?, uid);
+    assert_eq!(life_of(&lab, "kept")?, lives[0]);
+    run(&lab, "returned", B, "kept")?;
+    for name in ["kept", "elsewhere", "returned"] {
+        assert_eq!(lab.exec(name, "cat /data/later")?, "upgraded");
+    }
+    Ok(())
+}
+
+/// Helm 4 goes on patching from the client a release that Helm 3 made.
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_release_from_helm_3_is_upgraded_and_rolled_back() -> Result<()> {
+    let lab = Lab::start(Tier::ControlPlane, &|_| {})?;
+    install_incumbent(&lab, "--server-side=false")?;
+    let uid = driver_uid(&lab)?;
+
+    let refusal = upgrade(&lab, &[]).unwrap_err().to_string();
+    assert!(refusal.contains("invalid ownership metadata"), "{refusal}");
+    upgrade(&lab, &["--take-ownership"])?;
+    assert_eq!(container_counts(&lab)?, [1, 1]);
+    assert_eq!(driver_uid(&lab)?, uid);
+
+    helm(&lab).args(["rollback", "efs-csi", "1"]).read()?;
+    assert_eq!(container_counts(&lab)?, [3, 3]);
+    assert_eq!(driver_uid(&lab)?, uid);
+    Ok(())
+}
