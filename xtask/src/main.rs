@@ -8,6 +8,7 @@ mod test;
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
+use efs_lab::shell::Run;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -18,12 +19,20 @@ enum Task {
     Test(test::Options),
     /// Build the images that the chart runs
     Images(images::Options),
+    /// Write docs/reference again from the code
+    Docs,
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::Docs => {
+            // The tests that check those pages rewrite them when told to.
+            let mut tests =
+                cargo("test --locked --workspace --lib --bins the_reference_is_current");
+            tests.env("UPDATE_EXPECT", "1").show().map(|()| ExitCode::SUCCESS)
+        }
         Task::Images(options) => images::run(&options).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

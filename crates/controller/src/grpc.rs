@@ -14,6 +14,7 @@ use efs_core::handle::VolumeHandle;
 use efs_runtime::capability::{missing_field, required};
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status};
+use tracing::Instrument;
 
 use crate::volumes::{NoJournal, VolumeError, Volumes, check_capability};
 
@@ -30,13 +31,16 @@ impl Controller for ControllerService {
         request: Request<CreateVolumeRequest>,
     ) -> Result<Response<CreateVolumeResponse>, Status> {
         let (request, volumes) = (request.into_inner(), self.volumes.clone());
-        let creating = self.creates.spawn(async move {
-            let order = volumes.order(&request)?;
-            for warning in &order.warnings {
-                tracing::warn!(volume = request.name, "{warning}");
+        let creating = self.creates.spawn(
+            async move {
+                let order = volumes.order(&request).await?;
+                for warning in &order.warnings {
+                    tracing::warn!(volume = request.name, "{warning}");
+                }
+                volumes.create(&order, &NoJournal).await
             }
-            volumes.create(&order, &NoJournal).await
-        });
+            .in_current_span(),
+        );
         let volume = creating.await.map_err(|error| Status::unavailable(error.to_string()))??;
         Ok(Response::new(CreateVolumeResponse { volume: Some(volume) }))
     }

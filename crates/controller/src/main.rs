@@ -2,6 +2,7 @@
 //! its sidecar. Both call [`volumes::Volumes`].
 
 mod grpc;
+mod metrics;
 mod provisioner;
 mod settings;
 mod users;
@@ -11,11 +12,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use csi_proto::csi::controller_server::ControllerServer;
-use efs_aws::Efs;
+use efs_aws::Aws;
 use efs_core::plan::TagPolicy;
 use efs_runtime::config::{self, Loaded};
 use efs_runtime::identity::Identity;
 use efs_runtime::kubernetes::{Kubernetes, describe};
+use efs_runtime::placement::{self, Placement};
 use efs_runtime::process::{self, Process};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
@@ -25,7 +27,7 @@ use tonic::service::Routes;
 use crate::grpc::ControllerService;
 use crate::settings::Settings;
 use crate::users::VolumeUsers;
-use crate::volumes::Volumes;
+use crate::volumes::{Policy, Volumes};
 
 fn main() -> ExitCode {
     let Loaded { settings, warnings } = config::load::<Settings>();
@@ -37,19 +39,14 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
         settings.builtin_provisioner || !settings.election.leader_election,
         "--leader-election guards the built-in provisioner; add --builtin-provisioner or remove it"
     );
-    let kubernetes =
-        if settings.builtin_provisioner { Some(Kubernetes::connect().await?) } else { None };
-    let cluster_id = match (&settings.cluster_id, &kubernetes) {
-        (None, Some(kubernetes)) => discover_cluster_id(kubernetes).await,
-        (given, _) => given.clone(),
-    };
+    let has_cluster = settings.builtin_provisioner || Kubernetes::is_configured();
+    let kubernetes = if has_cluster { Some(Kubernetes::connect().await?) } else { None };
     let users = Arc::new(VolumeUsers::default());
-    let volumes = Arc::new(Volumes::new(
-        Arc::new(Efs::from_environment().await?),
-        TagPolicy { cluster_id, extra: settings.tags.clone() },
-        users.clone(),
-        *settings.settle_time,
-    ));
+    let volumes = Arc::new(volumes(settings, kubernetes.as_ref(), users.clone()).await?);
+    metrics::observe_access_points(&volumes, settings.access_point_quota);
+    if let Some(kubernetes) = kubernetes.as_ref().filter(|_| !settings.builtin_provisioner) {
+        provisioner::watch_users(kubernetes, users.clone(), &process).await;
+    }
 
     let listener = settings.common.endpoint.listen().await?;
     if listener.follows_a_crash() {
@@ -57,8 +54,9 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     }
     let creates = TaskTracker::new();
     let service = ControllerService { volumes: volumes.clone(), creates: creates.clone() };
-    let routes = Routes::new(Identity { has_topology: true }.into_server())
-        .add_service(ControllerServer::new(service));
+    let routes =
+        Routes::new(Identity { has_topology: true, health: process.health.clone() }.into_server())
+            .add_service(ControllerServer::new(service));
     tracing::info!(endpoint = %settings.common.endpoint, "serving");
     process.health.set_ready();
 
@@ -67,15 +65,49 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
             creates.close();
             creates.wait().await;
         };
-        Ok(listener.serve(routes, &process.stop, drained).await?)
+        Ok(listener.serve(routes, &process, drained).await?)
     };
     let provisioning = async {
-        match kubernetes {
-            Some(it) => provisioner::run(it, volumes, users, settings, &process.stop).await,
+        match kubernetes.filter(|_| settings.builtin_provisioner) {
+            Some(it) => provisioner::run(it, volumes, users, settings, &process).await,
             None => Ok(()),
         }
     };
     tokio::try_join!(serving, provisioning).map(drop)
+}
+
+async fn volumes(
+    settings: &Settings,
+    kubernetes: Option<&Kubernetes>,
+    users: Arc<VolumeUsers>,
+) -> anyhow::Result<Volumes> {
+    let cluster_id = match (&settings.cluster_id, kubernetes) {
+        (None, Some(kubernetes)) => discover_cluster_id(kubernetes).await,
+        (given, _) => given.clone(),
+    };
+    // The node's region comes before the rest of the SDK's chain, which ends at instance metadata.
+    let region = match (placement::configured_region(), kubernetes, std::env::var("CSI_NODE_NAME"))
+    {
+        (None, Some(kubernetes), Ok(node)) => {
+            match Placement::read(&kubernetes.client, &node).await {
+                Ok(placement) => placement.region,
+                Err(error) => {
+                    tracing::warn!(error, "cannot learn the region from the node");
+                    None
+                }
+            }
+        }
+        (configured, ..) => configured,
+    };
+    let aws = Aws::from_environment(region, settings.adaptive_retry_mode)
+        .await
+        .map_err(anyhow::Error::msg)?;
+    let policy = Policy {
+        tags: TagPolicy { cluster_id, extra: settings.tags.clone() },
+        settle_time: *settings.settle_time,
+        deletes_data: settings.delete_access_point_root_dir,
+    };
+    Ok(Volumes::new(Box::new(aws), kubernetes.map(|it| it.client.clone()), users, policy))
 }
 
 /// Nothing depends on our tags, so a failure here costs only that tag.

@@ -22,16 +22,18 @@ use efs_core::DRIVER_NAME;
 use efs_runtime::events::Events;
 use efs_runtime::kubernetes::{Kubernetes, instance_name};
 use efs_runtime::leadership::Election;
+use efs_runtime::process::Process;
+use efs_runtime::telemetry::gauge;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::reflector::Store;
 use kube::runtime::watcher::Event;
 use kube::{Client, ResourceExt};
-use tokio_util::sync::CancellationToken;
 
 use self::retries::Retries;
 use self::watch::Watch;
+use crate::metrics;
 use crate::settings::Settings;
 use crate::users::{UserIndex, VolumeUsers};
 use crate::volumes::Volumes;
@@ -56,9 +58,10 @@ pub async fn run(
     volumes: Arc<Volumes>,
     users: Arc<VolumeUsers>,
     settings: &Settings,
-    stop: &CancellationToken,
+    process: &Process,
 ) -> anyhow::Result<()> {
-    let leading = lead(&kubernetes, volumes, users, settings.worker_threads.get(), stop);
+    let stop = &process.stop;
+    let leading = lead(&kubernetes, volumes, users, settings.worker_threads.get(), process);
     if !settings.election.leader_election {
         leading.await;
         return Ok(());
@@ -78,20 +81,24 @@ async fn lead(
     volumes: Arc<Volumes>,
     users: Arc<VolumeUsers>,
     workers: u16,
-    stop: &CancellationToken,
+    process: &Process,
 ) {
     let retries = Arc::new(Retries::default());
-    let watches = &kubernetes.watches;
-    let claims = Watch::start(watches, claim::needs_us, retries.pruner(claim::needs_us));
-    let pvs = Watch::start(watches, pv::needs_us, {
+    let (watches, Process { stop, health }) = (&kubernetes.watches, process);
+    let claims = Watch::start(watches, health, claim::needs_us, retries.pruner(claim::needs_us));
+    let pvs = Watch::start(watches, health, pv::needs_us, {
         let (mut track, mut prune) = (track_users(users.clone()), retries.pruner(pv::needs_us));
         move |event| {
             track(event);
             prune(event);
         }
     });
-    let classes =
-        Watch::start(watches, |class: &StorageClass| class.provisioner == DRIVER_NAME, |_| {});
+    let classes = Watch::start(
+        watches,
+        health,
+        |class: &StorageClass| class.provisioner == DRIVER_NAME,
+        |_| {},
+    );
 
     let caught_up = async {
         tokio::join!(claims.ready(), pvs.ready(), classes.ready());
@@ -118,11 +125,22 @@ async fn lead(
     });
     tracing::info!("provisioning");
     let pending = claims.store.clone();
+    metrics::start_counting();
+    gauge("efs_csi_pending_claims", "Claims that wait for the built-in provisioner", {
+        let pending = pending.clone();
+        move |report| report(pending.state_filter(claim::wants_volume).len(), &[])
+    });
     tokio::join!(
         claims.also_on(classes).reconcile(claims::reconcile, context.clone(), workers, stop),
         pvs.reconcile(reclaim::reconcile, context.clone(), workers, stop),
     );
     claims::hand_over(pending.state_filter(intent::is_marked), &context).await;
+}
+
+/// Under the sidecars: keeps `users` current, and returns once it is complete.
+pub async fn watch_users(kubernetes: &Kubernetes, users: Arc<VolumeUsers>, process: &Process) {
+    let watch = Watch::start(&kubernetes.watches, &process.health, |_| false, track_users(users));
+    process.stop.run_until_cancelled(watch.ready()).await;
 }
 
 fn track_users(users: Arc<VolumeUsers>) -> impl FnMut(&Event<PersistentVolume>) {

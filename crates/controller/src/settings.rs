@@ -9,7 +9,7 @@ use efs_runtime::process::CommonSettings;
 
 /// CSI controller for Amazon EFS, with a built-in provisioner.
 #[derive(Debug, Parser)]
-#[command(version)]
+#[command(name = "efs-csi-controller")]
 pub struct Settings {
     #[command(flatten)]
     pub common: CommonSettings,
@@ -27,6 +27,15 @@ pub struct Settings {
     /// Marks what this cluster owns in AWS; by default the UID of the kube-system namespace
     #[arg(long, value_name = "ID", value_parser = parse_cluster_id)]
     pub cluster_id: Option<String>,
+    /// Space AWS calls out once they are throttled; if off, a throttled call only backs off
+    #[arg(long, default_value_t = true)]
+    pub adaptive_retry_mode: bool,
+    /// Access points that AWS allows on a file system, for the metric of how many are left
+    #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
+    pub access_point_quota: usize,
+    /// Not yet supported: while it is set, a delete fails and keeps the access point and its files
+    #[arg(long)]
+    pub delete_access_point_root_dir: bool,
     /// How long an AWS call whose reply was lost may take to show its effect
     #[arg(long, default_value = "5s", value_name = "DURATION")]
     pub settle_time: humantime::Duration,
@@ -34,4 +43,10 @@ pub struct Settings {
 
 fn parse_cluster_id(text: &str) -> Result<String, &'static str> {
     tags::check(tags::CLUSTER_ID, text).map(|()| text.to_owned())
+}
+
+#[test]
+fn the_reference_is_current() {
+    let page = efs_runtime::config::manual::<Settings>();
+    expect_test::expect_file!["../../../docs/reference/efs-csi-controller.md"].assert_eq(&page);
 }

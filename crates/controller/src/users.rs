@@ -1,4 +1,4 @@
-//! Which PVs use which access point. Empty unless the built-in provisioner watches the PVs.
+//! Which PVs use which access point. Empty where the controller has no Kubernetes.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -22,6 +22,8 @@ pub struct User {
     /// The namespace and name of its claim.
     pub claim: Option<(String, String)>,
     pub has_delete_policy: bool,
+    /// Whether it names a provisioner secret.
+    pub has_secret: bool,
     pub is_due_for_deletion: bool,
 }
 

@@ -3,38 +3,50 @@
 //! Any step can be repeated, and the process can die between any two: a plan derives from the
 //! request alone, and its token lets AWS recognise a repeat.
 
+mod accounts;
 mod create;
 mod delete;
 mod error;
 mod inventory;
 mod order;
+mod reach;
+mod reference;
 mod reuse;
 mod tagging;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use efs_core::cloud::Cloud;
-use efs_core::ids::ClientToken;
+use efs_core::access::Account;
+use efs_core::cloud::Clouds;
+use efs_core::handle::Service;
+use efs_core::ids::{ClientToken, FileSystemId};
 use efs_core::plan::TagPolicy;
 use efs_runtime::in_flight::{Guard, InFlight};
+use kube::Client;
 use tokio::sync::Semaphore;
 
+use self::accounts::Accounts;
 pub use self::create::{Journal, NoJournal};
 pub use self::delete::{Abandoned, Deletion};
 pub use self::error::VolumeError;
-use self::inventory::Inventory;
+use self::inventory::{FileSystem, Inventory};
 pub use self::order::{Order, check_capability};
-use self::tagging::Tagging;
 use crate::users::VolumeUsers;
 
 /// Deletes under way at once. The rest wait without costing AWS anything.
 const CONCURRENT_DELETES: usize = 16;
 
+pub struct Policy {
+    pub tags: TagPolicy,
+    pub settle_time: Duration,
+    pub deletes_data: bool,
+}
+
 pub struct Volumes {
-    cloud: Arc<dyn Cloud>,
-    tag_policy: TagPolicy,
-    tagging: Tagging,
+    policy: Policy,
+    accounts: Accounts,
+    kubernetes: Option<Client>,
     inventory: Inventory,
     users: Arc<VolumeUsers>,
     in_flight: InFlight<ClientToken>,
@@ -43,20 +55,25 @@ pub struct Volumes {
 
 impl Volumes {
     pub fn new(
-        cloud: Arc<dyn Cloud>,
-        tag_policy: TagPolicy,
+        clouds: Box<dyn Clouds>,
+        kubernetes: Option<Client>,
         users: Arc<VolumeUsers>,
-        settle_time: Duration,
+        policy: Policy,
     ) -> Self {
         Self {
-            inventory: Inventory::new(cloud.clone(), settle_time),
-            cloud,
-            tag_policy,
-            tagging: Tagging::default(),
+            inventory: Inventory::new(policy.settle_time),
+            accounts: Accounts::new(clouds),
+            policy,
+            kubernetes,
             users,
             in_flight: InFlight::default(),
             delete_slots: Semaphore::new(CONCURRENT_DELETES),
         }
+    }
+
+    /// How many access points each file system that has been listed has.
+    pub fn access_point_counts(&self) -> Vec<(FileSystemId, usize)> {
+        self.inventory.counts()
     }
 
     /// Says that a dead predecessor's calls may still be on their way to AWS. No listing is
@@ -68,6 +85,15 @@ impl Volumes {
     /// Returns once any such calls have had that time.
     pub async fn settled(&self) {
         self.inventory.settled().await;
+    }
+
+    async fn file_system(
+        &self,
+        service: Service,
+        account: &Account,
+        id: &FileSystemId,
+    ) -> Result<FileSystem, VolumeError> {
+        Ok(self.inventory.of(id, self.accounts.connect(service, account).await?))
     }
 
     fn enter(&self, token: &ClientToken) -> Result<Guard<'_, ClientToken>, VolumeError> {

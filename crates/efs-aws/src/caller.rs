@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use aws_sdk_efs::error::{ProvideErrorMetadata, SdkError};
 use efs_core::cloud::{CloudError, CloudErrorKind as Kind, Lane};
+use efs_core::handle::Service;
 use tokio::time::{Instant, sleep, timeout_at};
+use tracing::Instrument;
 
 use crate::errors::translate;
+use crate::metrics::{self, Outcome};
 use crate::pacer::Pacer;
 
 /// No attempt starts later than this after the call began.
@@ -16,12 +19,17 @@ const TRANSIENT_RETRIES: u32 = 2;
 
 /// Retries in place of the SDK, which would hide that an earlier attempt may have taken effect,
 /// and whose retry budget runs dry under sustained throttling.
-#[derive(Default)]
 pub struct Caller {
+    service: Service,
     pacer: Pacer,
+    paces: bool,
 }
 
 impl Caller {
+    pub fn new(service: Service, paces: bool) -> Self {
+        Self { service, pacer: Pacer::default(), paces }
+    }
+
     pub async fn call<T, E, Attempt>(
         &self,
         action: &'static str,
@@ -35,15 +43,16 @@ impl Caller {
         let deadline = Instant::now() + PATIENCE;
         let (mut may_have_acted, mut retries) = (false, 0);
         while let Ok(ticket) = timeout_at(deadline, self.pacer.admit(lane)).await {
-            let error = match attempt().await {
+            let span = tracing::info_span!("aws", otel.name = action, otel.kind = "client");
+            let error = match self.observe(action, attempt()).instrument(span).await {
                 Ok(output) => return Ok(output),
-                Err(error) => translate(action, &error),
+                Err(error) => error,
             };
             tracing::debug!(%error, "an AWS call failed");
             may_have_acted |= error.may_have_acted;
             match error.kind {
-                Kind::Throttled => self.pacer.throttled(ticket),
-                Kind::Transient if retries < TRANSIENT_RETRIES => {
+                Kind::Throttled if self.paces => self.pacer.throttled(ticket),
+                Kind::Transient | Kind::Throttled if retries < TRANSIENT_RETRIES => {
                     retries += 1;
                     sleep(Duration::from_millis(fastrand::u64(25..50) << retries)).await;
                 }
@@ -52,5 +61,31 @@ impl Caller {
         }
         let message = format!("AWS throttled it for {} s", PATIENCE.as_secs());
         Err(CloudError { action, kind: Kind::Throttled, message, may_have_acted })
+    }
+
+    async fn observe<T, E>(
+        &self,
+        action: &'static str,
+        attempt: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, CloudError>
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let sent = Instant::now();
+        let record =
+            |outcome: Outcome| metrics::record(self.service, action, sent.elapsed(), &outcome);
+        let raw = match attempt.await {
+            Ok(output) => {
+                record(Outcome::Answered);
+                return Ok(output);
+            }
+            Err(raw) => raw,
+        };
+        let error = translate(action, &raw);
+        record(match error.kind {
+            Kind::Throttled => Outcome::Throttled,
+            _ => Outcome::Failed { code: raw.code().unwrap_or("NoReply") },
+        });
+        Err(error)
     }
 }

@@ -1,37 +1,28 @@
 //! The EFS API.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
-use aws_config::BehaviorVersion;
-use aws_config::retry::RetryConfig;
-use aws_config::timeout::TimeoutConfig;
 use aws_sdk_efs::operation::create_access_point::CreateAccessPointError;
 use aws_sdk_efs::operation::create_access_point::builders::CreateAccessPointFluentBuilder;
 use aws_sdk_efs::types::{CreationInfo, LifeCycleState, PosixUser, RootDirectory, Tag};
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use efs_core::cloud::{
-    AccessPoint, Cloud, CloudError, CloudErrorKind as Kind, Creation, Lane, LifeCycle, Listed,
-    NewAccessPoint,
+    AccessPoint, Cloud, CloudError, Creation, Lane, LifeCycle, Listed, MountTarget, NewAccessPoint,
 };
 use efs_core::identity::Identity;
 use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
 
 use crate::caller::Caller;
+use crate::errors::{if_found, incomplete, unbuildable};
 
 const CREATE: &str = "elasticfilesystem:CreateAccessPoint";
 const DESCRIBE: &str = "elasticfilesystem:DescribeAccessPoints";
 const DELETE: &str = "elasticfilesystem:DeleteAccessPoint";
 const DESCRIBE_FILE_SYSTEMS: &str = "elasticfilesystem:DescribeFileSystems";
+const DESCRIBE_MOUNT_TARGETS: &str = "elasticfilesystem:DescribeMountTargets";
 const PAGE_SIZE: i32 = 1000;
 
-#[derive(Debug, thiserror::Error)]
-#[error("no AWS region is known; set AWS_REGION")]
-pub struct NoRegion;
-
 pub struct Efs {
-    client: aws_sdk_efs::Client,
-    caller: Caller,
+    pub client: aws_sdk_efs::Client,
+    pub caller: Caller,
 }
 
 /// The SDK has two types with these fields: one for a create's reply and one for a listing.
@@ -43,7 +34,9 @@ macro_rules! access_point {
         id.zip(file_system).map(|(id, file_system)| AccessPoint {
             token: ClientToken::reported(reply.client_token().unwrap_or(id.as_str()).to_owned()),
             root: reply.root_directory().and_then(RootDirectory::path).unwrap_or("/").to_owned(),
-            identity: reply.posix_user().and_then(identity),
+            identity: reply
+                .posix_user()
+                .and_then(|user| Identity::reported(user.uid(), user.gid())),
             tags: reply.tags().iter().map(|tag| (tag.key().into(), tag.value().into())).collect(),
             state: life_cycle(reply.life_cycle_state()),
             id,
@@ -53,21 +46,6 @@ macro_rules! access_point {
 }
 
 impl Efs {
-    /// Takes the region, endpoint and credentials from the SDK's standard chains.
-    pub async fn from_environment() -> Result<Self, NoRegion> {
-        let http = aws_smithy_http_client::Builder::new()
-            .tls_provider(Provider::Rustls(CryptoMode::Ring))
-            .build_https();
-        let shared = aws_config::defaults(BehaviorVersion::latest()).http_client(http).load().await;
-        shared.region().ok_or(NoRegion)?;
-        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(10));
-        let config = aws_sdk_efs::config::Builder::from(&shared)
-            .retry_config(RetryConfig::disabled())
-            .timeout_config(timeouts.build())
-            .build();
-        Ok(Self { client: aws_sdk_efs::Client::from_conf(config), caller: Caller::default() })
-    }
-
     fn create_request(
         &self,
         new: &NewAccessPoint,
@@ -91,12 +69,7 @@ impl Efs {
 #[async_trait]
 impl Cloud for Efs {
     async fn create_access_point(&self, new: &NewAccessPoint) -> Result<Creation, CloudError> {
-        let request = self.create_request(new).map_err(|error| CloudError {
-            action: CREATE,
-            kind: Kind::Rejected,
-            message: error.to_string(),
-            may_have_acted: false,
-        })?;
+        let request = self.create_request(new).map_err(|error| unbuildable(CREATE, &error))?;
         let attempt = || async {
             match request.clone().send().await {
                 Ok(reply) => Ok(access_point!(reply).map(Creation::Made)),
@@ -116,16 +89,13 @@ impl Cloud for Efs {
     async fn describe_access_point(
         &self,
         id: &AccessPointId,
+        _: &FileSystemId,
         lane: Lane,
     ) -> Result<Option<AccessPoint>, CloudError> {
         let attempt = || self.client.describe_access_points().access_point_id(id.as_str()).send();
-        match self.caller.call(DESCRIBE, lane, attempt).await {
-            Ok(reply) => (reply.access_points().first())
-                .map(|found| access_point!(found).ok_or_else(|| incomplete(DESCRIBE)))
-                .transpose(),
-            Err(error) if error.kind == Kind::AccessPointNotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        let reply = if_found(self.caller.call(DESCRIBE, lane, attempt).await)?;
+        let found = reply.as_ref().and_then(|reply| reply.access_points().first());
+        found.map(|found| access_point!(found).ok_or_else(|| incomplete(DESCRIBE))).transpose()
     }
 
     async fn list_access_points(
@@ -153,10 +123,7 @@ impl Cloud for Efs {
 
     async fn delete_access_point(&self, id: &AccessPointId) -> Result<(), CloudError> {
         let attempt = || self.client.delete_access_point().access_point_id(id.as_str()).send();
-        match self.caller.call(DELETE, Lane::Delete, attempt).await {
-            Err(error) if error.kind != Kind::AccessPointNotFound => Err(error),
-            _ => Ok(()),
-        }
+        if_found(self.caller.call(DELETE, Lane::Delete, attempt).await).map(drop)
     }
 
     async fn zone_of(&self, file_system: &FileSystemId) -> Result<Option<String>, CloudError> {
@@ -167,10 +134,35 @@ impl Cloud for Efs {
             reply.file_systems().first().ok_or_else(|| incomplete(DESCRIBE_FILE_SYSTEMS))?;
         Ok(found.availability_zone_name.clone())
     }
-}
 
-fn identity(user: &PosixUser) -> Option<Identity> {
-    Some(Identity { uid: user.uid().try_into().ok()?, gid: user.gid().try_into().ok()? })
+    async fn mount_targets(
+        &self,
+        file_system: &FileSystemId,
+    ) -> Result<Vec<MountTarget>, CloudError> {
+        let request = self.client.describe_mount_targets().file_system_id(file_system.as_str());
+        let (mut targets, mut marker) = (Vec::new(), None);
+        loop {
+            let page = request.clone().set_marker(marker);
+            let page = self
+                .caller
+                .call(DESCRIBE_MOUNT_TARGETS, Lane::Create, || page.clone().send())
+                .await?;
+            let available = page
+                .mount_targets()
+                .iter()
+                .filter(|it| it.life_cycle_state == LifeCycleState::Available);
+            targets.extend(available.filter_map(|it| {
+                let zone =
+                    [it.availability_zone_name(), it.availability_zone_id()].into_iter().flatten();
+                let address = it.ip_address().or(it.ipv6_address())?.parse().ok()?;
+                Some(MountTarget { zone: zone.map(str::to_owned).collect(), address })
+            }));
+            marker = page.next_marker.filter(|marker| !marker.is_empty());
+            if marker.is_none() {
+                return Ok(targets);
+            }
+        }
+    }
 }
 
 fn life_cycle(state: Option<&LifeCycleState>) -> LifeCycle {
@@ -179,9 +171,4 @@ fn life_cycle(state: Option<&LifeCycleState>) -> LifeCycle {
         Some(LifeCycleState::Error) => LifeCycle::Failed,
         _ => LifeCycle::Live,
     }
-}
-
-fn incomplete(action: &'static str) -> CloudError {
-    let message = "the reply lacks an id".into();
-    CloudError { action, kind: Kind::Transient, message, may_have_acted: true }
 }

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use aws_sdk_efs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_efs::error::{BuildError, ProvideErrorMetadata, SdkError};
 use efs_core::cloud::{CloudError, CloudErrorKind as Kind};
 
 pub fn translate<E>(action: &'static str, error: &SdkError<E>) -> CloudError
@@ -14,7 +14,7 @@ where
             let status = reply.raw().status().as_u16();
             let code = error.code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
             let message = format!("{code}: {}", error.message().unwrap_or("no message"));
-            (kind_of(&code, status), status >= 500, message)
+            (kind_of(action, &code, status), status >= 500, message)
         }
         SdkError::ConstructionFailure(_) => (Kind::Rejected, false, causes(error)),
         // Neither the network nor a timeout: the request could not be signed.
@@ -27,13 +27,18 @@ where
 }
 
 /// The code decides, not the status: EFS throttles with 400, and reports its quota with 403.
-fn kind_of(code: &str, status: u16) -> Kind {
+fn kind_of(action: &str, code: &str, status: u16) -> Kind {
     match code {
         "ThrottlingException" | "Throttling" | "TooManyRequestsException" => Kind::Throttled,
         "AccessDeniedException" | "AccessDenied" => Kind::Denied,
         "FileSystemNotFound" => Kind::FileSystemNotFound,
         "AccessPointNotFound" => Kind::AccessPointNotFound,
-        "AccessPointLimitExceeded" => Kind::QuotaExceeded,
+        // S3 Files has one code for both.
+        "ResourceNotFoundException" => match action {
+            "s3files:GetAccessPoint" | "s3files:DeleteAccessPoint" => Kind::AccessPointNotFound,
+            _ => Kind::FileSystemNotFound,
+        },
+        "AccessPointLimitExceeded" | "ServiceQuotaExceededException" => Kind::QuotaExceeded,
         "BadRequest" | "ValidationException" => Kind::Rejected,
         _ => match status {
             429 => Kind::Throttled,
@@ -53,4 +58,22 @@ fn is_about_credentials(error: &(dyn Error + 'static)) -> bool {
 
 fn causes(error: &(dyn Error + 'static)) -> String {
     chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// For a reply that is well-formed and yet of no use.
+pub fn incomplete(action: &'static str) -> CloudError {
+    let message = "the reply lacks an id".into();
+    CloudError { action, kind: Kind::Transient, message, may_have_acted: true }
+}
+
+pub fn unbuildable(action: &'static str, error: &BuildError) -> CloudError {
+    CloudError { action, kind: Kind::Rejected, message: error.to_string(), may_have_acted: false }
+}
+
+/// Turns "no such access point" into `None`.
+pub fn if_found<T>(outcome: Result<T, CloudError>) -> Result<Option<T>, CloudError> {
+    match outcome {
+        Err(error) if error.kind == Kind::AccessPointNotFound => Ok(None),
+        other => other.map(Some),
+    }
 }

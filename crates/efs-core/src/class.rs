@@ -1,16 +1,26 @@
 //! The parameters of a storage class.
 
+#[cfg(test)]
+mod manual;
+
 use std::collections::BTreeMap;
 
 use crate::directory::{ClaimNames, Layout};
+use crate::handle::Service;
 use crate::identity::IdentityRule;
 use crate::ids::FileSystemId;
 use crate::input::{BadInput, Parameters};
+use crate::reference::FileSystemName;
+use crate::tags::{self, Tags};
 
 /// A class's parameters, checked, with the claim's names that a provisioner adds to them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VolumeClass {
+    pub service: Service,
     pub file_system: FileSystemId,
+    /// The zone whose mount target to use, for a file system in another account.
+    pub mount_target_zone: Option<String>,
+    pub tags: Tags,
     pub identity: IdentityRule,
     /// The root directory's mode, as 3 or 4 octal digits.
     pub permissions: String,
@@ -25,35 +35,45 @@ pub struct VolumeClass {
 }
 
 impl VolumeClass {
-    pub fn parse(map: &BTreeMap<String, String>) -> Result<Self, BadInput> {
-        let mut parameters = Parameters::new(map);
-        parameters.optional("provisioningMode", |mode| {
-            let is_supported = mode.eq_ignore_ascii_case("efs-ap");
-            is_supported.then_some(()).ok_or("this release provisions \"efs-ap\" only".to_owned())
-        })?;
-        for reference in ["fileSystemIdConfigRef", "fileSystemIdSecretRef"] {
-            let remedy = "this release does not follow references; set fileSystemId";
-            parameters.optional::<()>(reference, |_| Err(remedy.into()))?;
-        }
-        // It chooses among another account's mount targets, and means nothing in our own.
-        parameters.text("az")?;
-        let file_system = parameters.optional("fileSystemId", FileSystemId::parse)?;
-        let identity = IdentityRule::take_from(&mut parameters)?;
+    /// `referenced` is what the class's [`crate::reference::Reference`] holds, if it has one.
+    pub fn parse(
+        map: &BTreeMap<String, String>,
+        referenced: Option<FileSystemId>,
+    ) -> Result<Self, BadInput> {
+        Self::take_from(&mut Parameters::new(map), referenced)
+    }
+
+    fn take_from(
+        parameters: &mut Parameters,
+        referenced: Option<FileSystemId>,
+    ) -> Result<Self, BadInput> {
+        let file_system = match FileSystemName::take_from(parameters)? {
+            Some(FileSystemName::Id(id)) => Some(id),
+            Some(FileSystemName::Reference(_)) => referenced,
+            None => None,
+        };
+        let service = parameters.optional("provisioningMode", parse_mode)?.unwrap_or(Service::Efs);
+        let mount_target_zone = parameters.optional("az", |zone| Ok(zone.to_ascii_lowercase()))?;
+        let identity = IdentityRule::take_from(parameters)?;
         let permissions = parameters.optional("directoryPerms", parse_permissions)?;
-        let layout = Layout::take_from(&mut parameters)?;
+        let layout = Layout::take_from(parameters)?;
         let reuse_access_point = parameters.boolean("reuseAccessPoint")?.unwrap_or(false);
         let enable_tagging = parameters.boolean("enableTagging")?.unwrap_or(true);
         let enforce_zone_affinity = parameters.boolean("enforceZoneAffinity")?.unwrap_or(false);
         let encrypt_in_transit = parameters.boolean("encryptInTransit")?;
-        let claim = ClaimNames::take_from(&mut parameters)?;
-        parameters.skip_prefixed("csi.storage.k8s.io/");
+        let claim = ClaimNames::take_from(parameters)?;
+        let tags = tags::take_from(parameters, &claim)?;
+        parameters.prefixed("csi.storage.k8s.io/");
 
-        let warnings = unknown_key_warnings(&parameters);
+        let warnings = unknown_key_warnings(parameters);
         let file_system = file_system.ok_or_else(|| {
             let remedy = "set it to an id such as fs-0123456789abcdef0".to_owned();
             BadInput::missing("fileSystemId", [vec![remedy], warnings.clone()].concat().join("; "))
         })?;
-        Ok(Self {
+        let class = Self {
+            service,
+            mount_target_zone,
+            tags,
             file_system,
             identity,
             permissions: permissions.unwrap_or_else(|| "700".into()),
@@ -64,7 +84,29 @@ impl VolumeClass {
             encrypt_in_transit,
             claim,
             warnings,
-        })
+        };
+        class.check_suits_service().map(|()| class)
+    }
+
+    fn check_suits_service(&self) -> Result<(), BadInput> {
+        let unsupported = |key, value| Err(BadInput::value(key, value, "remove it for s3files-ap"));
+        match &self.mount_target_zone {
+            _ if self.service == Service::Efs => Ok(()),
+            Some(zone) => unsupported("az", zone),
+            None if self.reuse_access_point => unsupported("reuseAccessPoint", "true"),
+            None if self.encrypt_in_transit == Some(false) => {
+                unsupported("encryptInTransit", "false")
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn parse_mode(text: &str) -> Result<Service, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "efs-ap" => Ok(Service::Efs),
+        "s3files-ap" => Ok(Service::S3Files),
+        _ => Err("use \"efs-ap\" or \"s3files-ap\"".into()),
     }
 }
 
@@ -100,7 +142,7 @@ mod tests {
     const FS: &str = "fs-0123456789abcdef0";
 
     fn parse(extra: &[(&str, &str)]) -> Result<VolumeClass, BadInput> {
-        VolumeClass::parse(&map(&[&[("fileSystemId", FS)], extra].concat()))
+        VolumeClass::parse(&map(&[&[("fileSystemId", FS)], extra].concat()), None)
     }
 
     #[rstest]
@@ -111,9 +153,9 @@ mod tests {
     #[case::root_base(&[("basePath", "/")])]
     #[case::blanks(&[("uid", ""), ("fileSystemIdConfigRef", " ")])]
     #[case::provisioners_keys(&[("fsType", "efs"), ("csiProvisionerSecretNamespace", "x")])]
-    #[case::zone_without_a_role(&[("az", "us-east-1a")])]
+
     fn means_the_same_as_the_id_alone(#[case] extra: &[(&str, &str)]) {
-        assert_eq!(parse(extra), VolumeClass::parse(&map(&[("filesystemId", FS)])));
+        assert_eq!(parse(extra), VolumeClass::parse(&map(&[("filesystemId", FS)]), None));
     }
 
     #[rstest]
@@ -129,7 +171,12 @@ mod tests {
     #[case("provisioningMode", "efs-app", "\"efs-ap\"")]
     #[case("fileSystemId", "vol-1", "fs-0123456789abcdef0, or its ARN")]
     #[case("filesystemid", "fs-0123abcd", "fileSystemId is also set")]
-    #[case("fileSystemIdSecretRef", "a/b/c", "set fileSystemId")]
+    #[case("fileSystemIdSecretRef", "a/b/c", "set only one of")]
+    #[case("fileSystemIdConfigRef", "a/b", "namespace/name/key")]
+    #[case("tagSpecification_1", "team", "key=value")]
+    #[case("tagSpecification_1", "team=a,b", "letters, digits")]
+    #[case("tagSpecification_1", "efs-csi.io/pv=x", "the driver sets")]
+    #[case("tagSpecification_1", "pv=${.PV.name}", "--extra-create-metadata")]
     #[case("directoryPerms", "rwx", "octal")]
     #[case("directoryPerms", "789", "octal")]
     #[case("directoryPerms", "70", "octal")]
@@ -151,6 +198,15 @@ mod tests {
         assert!(error.contains(&format!("{key} {value:?}")) && error.contains(allowed), "{error}");
     }
 
+    #[rstest]
+    fn s3_files_refuses_what_only_efs_has(
+        #[values(("az", "us-east-1a"), ("reuseAccessPoint", "true"), ("encryptInTransit", "false"))]
+        extra: (&str, &str),
+    ) {
+        let error = parse(&[("provisioningMode", "s3files-ap"), extra]).unwrap_err().to_string();
+        assert!(error.contains(extra.0) && error.contains("remove it for s3files-ap"), "{error}");
+    }
+
     #[test]
     fn a_range_must_ascend() {
         let error = parse(&[("gidRangeStart", "2000"), ("gidRangeEnd", "1000")]).unwrap_err();
@@ -169,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_misspelt_file_system_key_is_pointed_out() {
-        let error = VolumeClass::parse(&map(&[("fileSystem", FS)])).unwrap_err().to_string();
+        let error = VolumeClass::parse(&map(&[("fileSystem", FS)]), None).unwrap_err().to_string();
         assert!(
             error.contains("\"fileSystem\" is ignored (did you mean fileSystemId?)"),
             "{error}"

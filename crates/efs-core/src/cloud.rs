@@ -1,11 +1,25 @@
 //! What provisioning needs from AWS.
 
+use std::net::IpAddr;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
+use crate::access::Account;
+use crate::handle::Service;
 use crate::identity::Identity;
 use crate::ids::{AccessPointId, ClientToken, FileSystemId};
 use crate::path::RootPath;
 use crate::tags::Tags;
+
+/// The accounts and regions within reach.
+#[async_trait]
+pub trait Clouds: Send + Sync {
+    fn home_region(&self) -> &str;
+
+    /// A new client, with credentials and a pace of its own. Keep it. Fails with the reason.
+    async fn connect(&self, service: Service, account: &Account) -> Result<Arc<dyn Cloud>, String>;
+}
 
 /// Access points in one account and region. Every call is bounded, and retries by itself what
 /// is worth retrying.
@@ -13,10 +27,11 @@ use crate::tags::Tags;
 pub trait Cloud: Send + Sync {
     async fn create_access_point(&self, new: &NewAccessPoint) -> Result<Creation, CloudError>;
 
-    /// `None` when AWS knows no such access point.
+    /// `None` when AWS knows no such access point. It may prove not to be on `expected_on`.
     async fn describe_access_point(
         &self,
         id: &AccessPointId,
+        expected_on: &FileSystemId,
         lane: Lane,
     ) -> Result<Option<AccessPoint>, CloudError>;
 
@@ -27,11 +42,35 @@ pub trait Cloud: Send + Sync {
         lane: Lane,
     ) -> Result<Vec<Listed>, CloudError>;
 
+    /// Finds by its token an access point that listings show without one, as S3 Files's do.
+    async fn search(
+        &self,
+        _: &FileSystemId,
+        _: &ClientToken,
+        _root: &RootPath,
+        _: Lane,
+    ) -> Result<Option<AccessPoint>, CloudError> {
+        Ok(None)
+    }
+
     /// Succeeds also when it was already gone.
     async fn delete_access_point(&self, id: &AccessPointId) -> Result<(), CloudError>;
 
     /// The zone of a One Zone file system; `None` for a Regional one.
     async fn zone_of(&self, file_system: &FileSystemId) -> Result<Option<String>, CloudError>;
+
+    /// Those that are available.
+    async fn mount_targets(
+        &self,
+        file_system: &FileSystemId,
+    ) -> Result<Vec<MountTarget>, CloudError>;
+}
+
+#[derive(Debug, Clone)]
+pub struct MountTarget {
+    /// The zone's name in the file system's account, and its id, which is the same in all.
+    pub zone: Vec<String>,
+    pub address: IpAddr,
 }
 
 /// The kind of work that a call serves. While AWS throttles, the lanes take turns.

@@ -3,6 +3,7 @@
 use crate::digest::sha256_hex;
 use crate::input::{BadInput, Parameters};
 use crate::path::{self, RootPath};
+use crate::pattern::{Pattern, Piece};
 
 const PATTERN_KEY: &str = "subPathPattern";
 const UUID: &str = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
@@ -119,55 +120,6 @@ fn unique_suffix(name: &str) -> String {
         },
         str::to_owned,
     )
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-struct Pattern {
-    text: String,
-    pieces: Vec<Piece>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Piece {
-    Literal(String),
-    ClaimName,
-    Namespace,
-    PvName,
-}
-
-impl Pattern {
-    fn parse(text: &str) -> Result<Self, String> {
-        let allowed = "the variables are ${.PVC.name}, ${.PVC.namespace} and ${.PV.name}";
-        let mut pieces = Vec::new();
-        let mut rest = text;
-        while let Some((literal, opened)) = rest.split_once("${") {
-            let (variable, after) =
-                opened.split_once('}').ok_or_else(|| format!("a ${{ is not closed; {allowed}"))?;
-            pieces.push(Piece::Literal(literal.to_owned()));
-            pieces.push(match variable.trim().to_ascii_lowercase().as_str() {
-                ".pvc.name" => Piece::ClaimName,
-                ".pvc.namespace" => Piece::Namespace,
-                ".pv.name" => Piece::PvName,
-                _ => return Err(format!("${{{variable}}} is unknown; {allowed}")),
-            });
-            rest = after;
-        }
-        pieces.push(Piece::Literal(rest.to_owned()));
-        Ok(Self { text: text.to_owned(), pieces })
-    }
-
-    /// A missing name is an error: as an empty string it would give every claim one directory.
-    fn expand(&self, claim: &ClaimNames) -> Result<String, String> {
-        let texts = self.pieces.iter().map(|piece| match piece {
-            Piece::Literal(text) => Some(text.as_str()),
-            Piece::ClaimName => claim.name.as_deref(),
-            Piece::Namespace => claim.namespace.as_deref(),
-            Piece::PvName => claim.pv.as_deref(),
-        });
-        let expanded: Option<String> = texts.collect();
-        expanded
-            .ok_or_else(|| format!("the request does not name the claim; {}", ClaimNames::REMEDY))
-    }
 }
 
 #[cfg(test)]

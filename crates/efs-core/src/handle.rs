@@ -1,11 +1,14 @@
 //! Volume handles: `[type:]file-system[:[path][:[access-point]]]`.
 
+use serde::{Deserialize, Serialize};
+
 use crate::ids::{AccessPointId, FileSystemId};
 use crate::input::BadInput;
 use crate::path;
 
 /// The AWS service behind a volume.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Service {
     Efs,
     S3Files,
@@ -68,9 +71,15 @@ impl VolumeHandle {
         })
     }
 
-    /// The handle of a new access point: untyped, since Fargate and older nodes refuse `efs:`.
-    pub fn write(file_system: &FileSystemId, access_point: &AccessPointId) -> String {
-        format!("{file_system}::{access_point}")
+    /// The handle of a new access point. For EFS it is untyped, since Fargate and older nodes
+    /// refuse `efs:`.
+    pub fn write(
+        service: Service,
+        file_system: &FileSystemId,
+        access_point: &AccessPointId,
+    ) -> String {
+        let prefix = if service == Service::S3Files { "s3files:" } else { "" };
+        format!("{prefix}{file_system}::{access_point}")
     }
 
     pub fn file_system_id(&self) -> Option<FileSystemId> {
@@ -163,7 +172,7 @@ mod tests {
         #[test]
         fn a_written_handle_reads_back(fs in "fs-[0-9a-f]{8,40}", ap in "fsap-[0-9a-f]{8,40}") {
             let (fs, ap) = (FileSystemId::parse(&fs).unwrap(), AccessPointId::parse(&ap).unwrap());
-            let handle = VolumeHandle::parse(&VolumeHandle::write(&fs, &ap)).unwrap();
+            let handle = VolumeHandle::parse(&VolumeHandle::write(Service::Efs, &fs, &ap)).unwrap();
             prop_assert_eq!((handle.file_system_id(), handle.access_point_id()), (Some(fs), Some(ap)));
         }
 

@@ -13,6 +13,13 @@ pub struct Identity {
     pub gid: u32,
 }
 
+impl Identity {
+    /// From the wider numbers that AWS's replies hold.
+    pub fn reported(uid: i64, gid: i64) -> Option<Self> {
+        Some(Self { uid: uid.try_into().ok()?, gid: gid.try_into().ok()? })
+    }
+}
+
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.uid, self.gid)

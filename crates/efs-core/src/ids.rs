@@ -46,7 +46,7 @@ resource_id!(AccessPointId, "fsap-", "access-point");
 fn parse_id(text: &str, prefix: &str, arn_kind: &str) -> Result<String, String> {
     let text = text.trim().trim_end_matches('/').to_ascii_lowercase();
     let id = match text.split(':').collect::<Vec<_>>()[..] {
-        ["arn", _, "elasticfilesystem", _, _, resource] => {
+        ["arn", _, "elasticfilesystem" | "s3files", _, _, resource] => {
             resource.strip_prefix(arn_kind).and_then(|rest| rest.strip_prefix('/'))
         }
         [id] => Some(id),
@@ -82,6 +82,11 @@ impl ClientToken {
         Self(sha256_hex(claim))
     }
 
+    /// Whether this is `pvc-` and a claim's UID, and `path` holds that UID.
+    pub fn is_named_in(&self, path: &str) -> bool {
+        self.0.strip_prefix("pvc-").is_some_and(|uid| uid.len() == 36 && path.contains(uid))
+    }
+
     /// A token as AWS reports it.
     pub fn reported(token: String) -> Self {
         Self(token)
@@ -104,7 +109,7 @@ mod tests {
     #[case::trailing_slash("fs-0123abcd/", true)]
     #[case::arn("arn:aws:elasticfilesystem:us-east-1:111122223333:file-system/fs-0123abcd", true)]
     #[case::other_kind("arn:aws:elasticfilesystem:us-east-1:1:access-point/fs-0123abcd", false)]
-    #[case::other_service("arn:aws:s3files:us-east-1:1:file-system/fs-0123abcd", false)]
+    #[case::other_service("arn:aws:fsx:us-east-1:1:file-system/fs-0123abcd", false)]
     #[case::short("fs-0123abc", false)]
     #[case::not_hex("fs-0123abcg", false)]
     #[case::handle("fs-0123abcd::fsap-0123abcd", false)]

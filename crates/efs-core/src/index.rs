@@ -50,6 +50,11 @@ impl AccessPointIndex {
         self.entries.contains_key(token)
     }
 
+    /// How many access points exist, or are about to.
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Whether a new index would do as well.
     pub fn is_unused(&self) -> bool {
         self.entries.is_empty() && self.gids.is_unused()

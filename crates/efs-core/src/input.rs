@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 pub enum BadInput {
     #[error("invalid {key} {value:?}: {allowed}")]
     Value { key: String, value: String, allowed: String },
+    #[error("invalid {key} in the provisioner secret: {allowed}")]
+    Secret { key: String, allowed: String },
     #[error("{key} is missing: {remedy}")]
     Missing { key: String, remedy: String },
 }
@@ -27,12 +29,18 @@ impl BadInput {
 pub struct Parameters<'a> {
     unread: Vec<(&'a str, &'a str)>,
     known: Vec<&'static str>,
+    is_secret: bool,
 }
 
 impl<'a> Parameters<'a> {
     pub fn new(map: &'a BTreeMap<String, String>) -> Self {
         let unread = map.iter().map(|(key, value)| (key.trim(), value.trim())).collect();
-        Self { unread, known: Vec::new() }
+        Self { unread, known: Vec::new(), is_secret: false }
+    }
+
+    /// For a map whose values must not appear in errors.
+    pub fn secret(map: &'a BTreeMap<String, String>) -> Self {
+        Self { is_secret: true, ..Self::new(map) }
     }
 
     /// The parsed value of `key`, where a blank counts as absent. `parse` fails with what is allowed.
@@ -52,13 +60,26 @@ impl<'a> Parameters<'a> {
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, BadInput> {
         self.known.push(key);
+        let is_secret = self.is_secret;
+        let invalid = |key: &str, text, allowed| {
+            if is_secret {
+                BadInput::Secret { key: key.into(), allowed }
+            } else {
+                BadInput::value(key, text, allowed)
+            }
+        };
         let mut first: Option<(&str, &str, T)> = None;
         for (spelling, text) in self.unread.extract_if(.., |(k, _)| k.eq_ignore_ascii_case(key)) {
-            let value = parse(text).map_err(|allowed| BadInput::value(key, text, allowed))?;
+            let value = parse(text).map_err(|allowed| invalid(key, text, allowed))?;
             match &first {
                 Some((other, other_text, other_value)) if *other_value != value => {
-                    let remedy = format!("{other} is also set, to {other_text:?}; keep only one");
-                    return Err(BadInput::value(spelling, text, remedy));
+                    let shown =
+                        if is_secret { "another value".into() } else { format!("{other_text:?}") };
+                    return Err(invalid(
+                        spelling,
+                        text,
+                        format!("{other} is also set, to {shown}; keep only one"),
+                    ));
                 }
                 Some(_) => {}
                 None => first = Some((spelling, text, value)),
@@ -75,9 +96,17 @@ impl<'a> Parameters<'a> {
         self.optional(key, parse_bool)
     }
 
-    /// Drops the keys that start with `prefix`, which belong to someone else.
-    pub fn skip_prefixed(&mut self, prefix: &str) {
-        self.unread.retain(|(key, _)| !key.starts_with(prefix));
+    /// Takes the keys that start with `prefix`, with their values.
+    pub fn prefixed(&mut self, prefix: &'static str) -> Vec<(&'a str, &'a str)> {
+        self.known.push(prefix);
+        let has_prefix =
+            |key: &str| key.get(..prefix.len()).is_some_and(|it| it.eq_ignore_ascii_case(prefix));
+        self.unread.extract_if(.., |(key, _)| has_prefix(key)).collect()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn known(&self) -> &[&'static str] {
+        &self.known
     }
 
     /// The keys that nobody read.

@@ -3,6 +3,7 @@
 //! Users' text is parsed once, here, into types that cannot hold a bad value. Start at
 //! [`plan::VolumePlan`] for provisioning and at [`mount::MountSpec`] for publishing.
 
+pub mod access;
 pub mod class;
 pub mod cloud;
 pub mod digest;
@@ -14,7 +15,9 @@ pub mod index;
 pub mod input;
 pub mod mount;
 pub mod path;
+mod pattern;
 pub mod plan;
+pub mod reference;
 pub mod tags;
 
 /// The name that classes and PVs know the driver by.
@@ -22,6 +25,10 @@ pub const DRIVER_NAME: &str = "efs.csi.aws.com";
 
 /// The node label, and topology key, that holds a zone's name.
 pub const ZONE_KEY: &str = "topology.kubernetes.io/zone";
+
+/// Prometheus's default histogram buckets, in seconds, which existing dashboards expect.
+pub const LATENCY_BUCKETS: [f64; 11] =
+    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
 /// Makes every run of a property test try the same cases.
 #[cfg(test)]

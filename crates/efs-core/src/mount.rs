@@ -36,6 +36,7 @@ pub trait Mounter: Send + Sync {
 #[derive(Debug, Clone, Default)]
 pub struct NodeFacts {
     pub zone: Option<String>,
+    pub zone_id: Option<String>,
     pub memory_limit: Option<u64>,
 }
 
@@ -62,7 +63,7 @@ impl MountSpec {
         warnings: &mut Vec<String>,
     ) -> Result<Self, BadInput> {
         let handle = request.handle;
-        let attributes = Attributes::parse(request.attributes, node.zone.as_deref())?;
+        let attributes = Attributes::parse(request.attributes, node)?;
         let mut given = MountOptions::parse(request.options, warnings)?;
         let access_point = access_point(handle, given.take("accesspoint"))?;
         if given.take("tls").is_some() && !attributes.encrypt_in_transit {
@@ -98,6 +99,13 @@ impl MountSpec {
         }
         let path = handle.path.as_deref().or(attributes.path.as_deref()).unwrap_or("/");
         Ok(Self { service: handle.service, source: format!("{}:{path}", handle.host), options })
+    }
+
+    /// The same mount with its mount target left for efs-utils to find, if one was named. An
+    /// address in a PV cannot be changed, and dies when its mount target is made again.
+    pub fn without_address(&self) -> Option<Self> {
+        let mut spec = self.clone();
+        spec.options.take("mounttargetip").map(|_| spec)
     }
 
     /// A name for the whole specification, short enough for efs-utils's state file names.
@@ -156,7 +164,11 @@ mod tests {
             options: &[options.to_owned()],
             read_only,
         };
-        let node = NodeFacts { zone: Some("zone-b".into()), memory_limit: Some(1 << 30) };
+        let node = NodeFacts {
+            zone: Some("zone-b".into()),
+            zone_id: Some("az2".into()),
+            memory_limit: Some(1 << 30),
+        };
         MountSpec::new(&request, &node, &mut Vec::new())
     }
 
@@ -172,6 +184,7 @@ mod tests {
     #[case("fs-1", &[("crossaccount", "true")], "", "efs fs-1:/ tls,crossaccount")]
     #[case("fs-1", &[("mounttargetip", "fd00::1")], "", "efs fs-1:/ mounttargetip=fd00::1,tls")]
     #[case("fs-1", &[("mounttargetipmap", TARGETS)], "", "efs fs-1:/ mounttargetip=10.0.0.2,tls")]
+    #[case::zone_id_first("fs-1", &[("mounttargetipmap", r#"{"az2":"10.0.0.3","zone-b":"10.0.0.2"}"#)], "", "efs fs-1:/ mounttargetip=10.0.0.3,tls")]
     #[case("fs-1", &[("mounttargetipmap", "{}")], "", "efs fs-1:/ tls")]
     #[case("fs-1", &[("csi.storage.k8s.io/pod.name", "web")], "", "efs fs-1:/ tls")]
     fn builds_the_mount_command(

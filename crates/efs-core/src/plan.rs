@@ -44,10 +44,9 @@ impl VolumePlan {
     pub fn new(
         name: &str,
         requested_bytes: i64,
-        parameters: &BTreeMap<String, String>,
+        class: VolumeClass,
         policy: &TagPolicy,
     ) -> Result<Self, BadInput> {
-        let class = VolumeClass::parse(parameters)?;
         let reuse = class.reuse_access_point.then(|| Reuse::of(&class.claim)).transpose()?;
         let token = match &reuse {
             Some(reuse) => {
@@ -58,10 +57,18 @@ impl VolumePlan {
         let (mut required_tags, mut tracing_tags) = (Tags::new(), Tags::new());
         if class.enable_tagging {
             required_tags.insert(tags::MANAGED.into(), "true".into());
-            required_tags.extend(policy.extra.clone());
+            required_tags.extend(policy.extra.clone().into_iter().chain(class.tags.clone()));
+            if required_tags.len() > 1 + tags::MAX_USER_TAGS {
+                let remedy = format!("with --tags, at most {} tags fit", tags::MAX_USER_TAGS);
+                return Err(BadInput::value(
+                    "number of tagSpecifications",
+                    &class.tags.len().to_string(),
+                    remedy,
+                ));
+            }
             tracing_tags = tracing_tags_for(name, requested_bytes, &class.claim, policy);
-        } else if !policy.extra.is_empty() {
-            let remedy = "the controller has --tags; remove them, or this parameter";
+        } else if !(policy.extra.is_empty() && class.tags.is_empty()) {
+            let remedy = "--tags or a tagSpecification is set; remove those, or this parameter";
             return Err(BadInput::value("enableTagging", "false", remedy));
         }
         Ok(Self {

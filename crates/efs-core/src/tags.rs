@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::directory::ClaimNames;
+use crate::input::{BadInput, Parameters};
+use crate::pattern::Pattern;
+
 /// The one key that AWS's managed policy for the driver allows, and requires.
 pub const MANAGED: &str = "efs.csi.aws.com/cluster";
 pub const CLUSTER_ID: &str = "efs-csi.io/cluster-id";
@@ -12,7 +16,7 @@ pub const REQUESTED_BYTES: &str = "efs-csi.io/requested-bytes";
 
 const OUR_PREFIX: &str = "efs-csi.io/";
 /// AWS's 50, less the keys above.
-const MAX_USER_TAGS: usize = 44;
+pub(crate) const MAX_USER_TAGS: usize = 44;
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -28,16 +32,40 @@ pub fn parse_list(text: &str) -> Result<Tags, String> {
                 return Err(format!("tag {item:?} has several colons; write a literal one as \\:"));
             }
         };
-        check(key, value).map_err(|rule| format!("tag {key:?} with value {value:?}: {rule}"))?;
-        if key.starts_with(OUR_PREFIX) {
-            return Err(format!("tag {key:?}: the driver sets keys that start with {OUR_PREFIX}"));
-        }
+        check_users(key, value)?;
         tags.insert(key.to_owned(), value.to_owned());
     }
     if tags.len() > MAX_USER_TAGS {
         return Err(format!("{} tags were given; at most {MAX_USER_TAGS} fit", tags.len()));
     }
     Ok(tags)
+}
+
+/// The tags that a class's `tagSpecification_<n>` parameters give a claim.
+pub(crate) fn take_from(parameters: &mut Parameters, claim: &ClaimNames) -> Result<Tags, BadInput> {
+    let mut tags = Tags::new();
+    for (name, text) in parameters.prefixed("tagSpecification_") {
+        let mut add = || {
+            let (key, value) = text.split_once('=').ok_or("use key=value")?;
+            let expand = |part: &str| Pattern::parse(part.trim())?.expand(claim);
+            let (key, value) = (expand(key)?, expand(value)?);
+            check_users(&key, &value)?;
+            match tags.insert(key.clone(), value) {
+                Some(_) => Err(format!("another tagSpecification sets {key:?} too; keep only one")),
+                None => Ok(()),
+            }
+        };
+        add().map_err(|allowed| BadInput::value(name, text, allowed))?;
+    }
+    Ok(tags)
+}
+
+fn check_users(key: &str, value: &str) -> Result<(), String> {
+    check(key, value).map_err(|rule| format!("tag {key:?} with value {value:?}: {rule}"))?;
+    if key.starts_with(OUR_PREFIX) {
+        return Err(format!("tag {key:?}: the driver sets keys that start with {OUR_PREFIX}"));
+    }
+    Ok(())
 }
 
 /// Splits on unescaped spaces, and each item on unescaped colons, in one pass.

@@ -3,6 +3,9 @@
 //! A program declares each setting once, as a clap flag. The lower layers are merged by figment
 //! and put before the real flags, so every layer gets the same names and the same checks.
 
+mod incumbent;
+mod manual;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -12,6 +15,8 @@ use efs_core::input::{nearest, parse_bool};
 use figment::Figment;
 use figment::providers::{Format, Yaml};
 use figment::value::Value;
+
+pub use self::manual::manual;
 
 const PREFIX: &str = "EFS_CSI_";
 
@@ -37,6 +42,13 @@ fn load_from<T: Parser>(
     let names: Vec<&str> = command.get_arguments().filter_map(Arg::get_long).collect();
     let mut arguments = with_double_dashes(arguments, &names);
     let flags = command.clone().try_get_matches_from(&arguments)?;
+    if flags.get_flag("version") {
+        let platform = format!("linux/{}", std::env::consts::ARCH);
+        let version =
+            serde_json::json!({"driverVersion": env!("CARGO_PKG_VERSION"), "platform": platform});
+        println!("{version:#}");
+        std::process::exit(0);
+    }
     let file = variables.remove("EFS_CSI_CONFIG").map(PathBuf::from);
     let file = flags.get_one::<PathBuf>("config").cloned().or(file);
 
@@ -72,8 +84,9 @@ fn load_from<T: Parser>(
         })?;
         arguments.insert(1, flag);
     }
-    let settings = T::from_arg_matches(&command.clone().try_get_matches_from(arguments)?)?;
-    Ok(Loaded { settings, warnings })
+    let matches = command.clone().try_get_matches_from(arguments)?;
+    warnings.extend(incumbent::warnings(&command, &matches));
+    Ok(Loaded { settings: T::from_arg_matches(&matches)?, warnings })
 }
 
 /// The program's flags, with `--config`, and with booleans as Go has them: bare or `=value`.
@@ -85,24 +98,30 @@ fn command<T: Parser>() -> Command {
         .help(
             "YAML file of settings, keyed by flag name; EFS_CSI_* variables and flags override it",
         );
-    T::command().args_override_self(true).arg(config).mut_args(|arg| {
-        if !matches!(arg.get_action(), ArgAction::SetTrue) {
-            return arg;
-        }
-        let arg =
-            if arg.get_default_values().is_empty() { arg.default_value("false") } else { arg };
-        (arg.action(ArgAction::Set).value_parser(parse_bool).value_name("BOOL"))
-            .num_args(0..=1)
-            .require_equals(true)
-            .default_missing_value("true")
-    })
+    let version = Arg::new("version")
+        .long("version")
+        .action(ArgAction::SetTrue)
+        .help("Print the version as JSON");
+    incumbent::accept_flags(T::command().arg(config).arg(version))
+        .args_override_self(true)
+        .mut_args(|arg| {
+            if !matches!(arg.get_action(), ArgAction::SetTrue) {
+                return arg;
+            }
+            let arg =
+                if arg.get_default_values().is_empty() { arg.default_value("false") } else { arg };
+            (arg.action(ArgAction::Set).value_parser(parse_bool).value_name("BOOL"))
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true")
+        })
 }
 
 /// Go takes `-flag` for `--flag`, and existing manifests use both.
 fn with_double_dashes(mut arguments: Vec<String>, names: &[&str]) -> Vec<String> {
     for argument in arguments.iter_mut().skip(1) {
         let name = argument.strip_prefix('-').and_then(|rest| rest.split('=').next());
-        if name.is_some_and(|name| names.contains(&name) || ["help", "version"].contains(&name)) {
+        if name.is_some_and(|name| names.contains(&name) || name == "help") {
             argument.insert(0, '-');
         }
     }
@@ -202,6 +221,15 @@ mod tests {
     ) {
         let error = load(yaml, variables, "").unwrap_err();
         assert!(error.contains(expected), "{error}");
+    }
+
+    #[test]
+    fn the_incumbents_other_flags_are_accepted_and_those_that_would_matter_warn() {
+        let flags = "--logtostderr -stderrthreshold=INFO --vol-metrics-opt-in=false --tags=a:b --debug-logs";
+        let expected =
+            ["--debug-logs has no effect on this program", "--tags has no effect on this program"];
+        assert_eq!(load("", &[], flags).unwrap().warnings, expected);
+        assert!(load("", &[], "--vol-metric-opt-in").unwrap_err().contains("--vol-metric-opt-in"));
     }
 
     #[test]

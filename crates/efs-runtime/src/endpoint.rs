@@ -4,14 +4,19 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 use std::{fmt, io};
 
 use tokio::net::{TcpListener, UnixListener};
 use tokio_stream::wrappers::UnixListenerStream;
-use tokio_util::sync::CancellationToken;
+
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
+
+use crate::health::{Health, Probe};
+use crate::process::Process;
+use crate::telemetry;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Endpoint {
@@ -63,19 +68,22 @@ impl Listener {
         matches!(self, Self::Unix(_, file) if file.was_left_behind)
     }
 
-    /// Serves until `stop`, then until the open calls and `drained` have finished.
+    /// Serves until the process stops, then until the open calls and `drained` have finished.
     pub async fn serve(
         self,
         routes: Routes,
-        stop: &CancellationToken,
+        process: &Process,
         drained: impl Future<Output = ()>,
     ) -> Result<(), tonic::transport::Error> {
-        let (server, stop) = (Server::builder().add_routes(routes), stop.cancelled());
+        let (server, stop) =
+            (Server::builder().add_routes(telemetry::observed(routes)), process.stop.cancelled());
         let file = match self {
             Self::Unix(listener, file) => {
-                server
-                    .serve_with_incoming_shutdown(UnixListenerStream::new(listener), stop)
-                    .await?;
+                let incoming = UnixListenerStream::new(listener);
+                tokio::select! {
+                    served = server.serve_with_incoming_shutdown(incoming, stop) => served?,
+                    () = file.guard(&process.health) => {}
+                }
                 Some(file)
             }
             Self::Tcp(listener) => {
@@ -111,9 +119,23 @@ impl SocketFile {
         Ok((listener, Self { path: path.to_owned(), inode, was_left_behind: existing.is_some() }))
     }
 
+    /// Never returns. If the file goes, nobody can reach us, and only a restart makes it again.
+    pub async fn guard(&self, health: &Health) {
+        let part = self.path.display().to_string();
+        loop {
+            let problem = (!self.is_ours()).then(|| "the socket was removed or replaced".into());
+            health.report(Probe::Liveness, &part, problem);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn is_ours(&self) -> bool {
+        fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)
+    }
+
     /// Removes the file, unless a successor has already put its own there.
     pub fn remove(self) {
-        if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)
+        if self.is_ours()
             && let Err(error) = fs::remove_file(&self.path)
         {
             tracing::warn!(path = %self.path.display(), %error, "cannot remove the socket");

@@ -9,9 +9,12 @@ use csi_proto::csi::{
 use efs_core::DRIVER_NAME;
 use tonic::{Request, Response, Status};
 
+use crate::health::{Health, Probe};
+
 pub struct Identity {
     /// A node that knows no zone has no topology to report, and must not promise one.
     pub has_topology: bool,
+    pub health: Health,
 }
 
 impl Identity {
@@ -46,6 +49,7 @@ impl identity_server::Identity for Identity {
     }
 
     async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>, Status> {
+        self.health.check(Probe::Liveness).map_err(Status::failed_precondition)?;
         Ok(Response::new(ProbeResponse { ready: Some(true) }))
     }
 }

@@ -9,4 +9,6 @@ pub mod identity;
 pub mod in_flight;
 pub mod kubernetes;
 pub mod leadership;
+pub mod placement;
 pub mod process;
+pub mod telemetry;

@@ -5,15 +5,13 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::endpoint::Endpoint;
-use crate::health::Health;
+use crate::health::{Health, LIFE_CYCLE, Probe};
+use crate::telemetry::{Telemetry, TelemetrySettings};
 
 /// Under the 30 s that Kubernetes allows a pod by default.
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
@@ -26,18 +24,8 @@ pub struct CommonSettings {
     /// Port for /healthz and /readyz; none is opened by default
     #[arg(long, value_name = "PORT")]
     pub health_port: Option<u16>,
-    /// Verbosity: 0 for warnings, 1 to 3 for information, 4 and up for debugging
-    #[arg(long, default_value_t = 2, value_name = "LEVEL")]
-    pub v: u8,
-    /// Format of log lines
-    #[arg(long, value_enum, default_value_t = LogFormat::Text)]
-    pub log_format: LogFormat,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
+    #[command(flatten)]
+    pub telemetry: TelemetrySettings,
 }
 
 /// What a running program shares with its parts.
@@ -54,26 +42,25 @@ pub fn run<E: Display>(
     warnings: &[String],
     program: impl AsyncFnOnce(Process) -> Result<(), E>,
 ) -> ExitCode {
-    start_logging(settings);
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
     // The work is waiting on sockets; a thread for each core of a large node would only cost memory.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    let outcome = runtime.map_err(|error| error.to_string()).and_then(|runtime| {
-        let outcome = runtime.block_on(supervise(settings, program));
-        // A thread may be stuck in a dead mount.
-        runtime.shutdown_background();
-        outcome
+    let started = runtime.map_err(|error| error.to_string()).and_then(|runtime| {
+        let telemetry = runtime.block_on(Telemetry::start(&settings.telemetry))?;
+        Ok((runtime, telemetry))
     });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error}");
-            ExitCode::FAILURE
-        }
+    let Ok((runtime, telemetry)) = started.inspect_err(|error| eprintln!("error: {error}")) else {
+        return ExitCode::FAILURE;
+    };
+    for warning in warnings {
+        tracing::warn!("{warning}");
     }
+    let outcome = runtime.block_on(supervise(settings, program));
+    let outcome = outcome.inspect_err(|error| tracing::error!("{error}"));
+    telemetry.flush();
+    // A thread may be stuck in a dead mount.
+    runtime.shutdown_background();
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 async fn supervise<E: Display>(
@@ -81,6 +68,7 @@ async fn supervise<E: Display>(
     program: impl AsyncFnOnce(Process) -> Result<(), E>,
 ) -> Result<(), String> {
     let process = Process { stop: CancellationToken::new(), health: Health::default() };
+    process.health.report(Probe::Readiness, LIFE_CYCLE, Some("starting".into()));
     stop_on_signals(&process.stop).map_err(|error| format!("cannot handle signals: {error}"))?;
     if let Some(port) = settings.health_port {
         let serving = process.health.serve(port).await;
@@ -89,6 +77,7 @@ async fn supervise<E: Display>(
     let overdue = async {
         process.stop.cancelled().await;
         tracing::info!("stopping");
+        process.health.report(Probe::Readiness, LIFE_CYCLE, Some("stopping".into()));
         tokio::time::sleep(DRAIN_LIMIT).await;
     };
     tokio::select! {
@@ -106,20 +95,4 @@ fn stop_on_signals(stop: &CancellationToken) -> io::Result<()> {
         });
     }
     Ok(())
-}
-
-fn start_logging(settings: &CommonSettings) {
-    let ours = match settings.v {
-        0 => Level::WARN,
-        1..=3 => Level::INFO,
-        _ => Level::DEBUG,
-    };
-    // Libraries stay at warnings: below that they print requests, which hold secrets.
-    let filter = Targets::new().with_default(Level::WARN).with_target("efs_", ours);
-    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
-    let layer = match settings.log_format {
-        LogFormat::Text => layer.with_target(false).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
-    };
-    tracing_subscriber::registry().with(layer.with_filter(filter)).init();
 }

@@ -16,11 +16,13 @@ use efs_core::mount::{MountRequest, MountSpec, NodeFacts};
 use efs_runtime::capability::{Usage, missing_field, required};
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status};
+use tracing::Instrument;
 
 use crate::shares::{PublishError, SharedMounts};
 
 pub struct NodeService {
     pub node_id: String,
+    pub volume_limit: Option<u32>,
     pub facts: NodeFacts,
     pub shares: Arc<SharedMounts>,
     /// An operation outlives a caller that hangs up: a killed `mount.efs` leaves debris.
@@ -51,9 +53,12 @@ impl NodeService {
         &self,
         operation: impl Future<Output = Result<(), PublishError>> + Send + 'static,
     ) -> Result<(), Status> {
-        let outcome = self.operations.spawn(async {
-            operation.await.inspect_err(|error| tracing::warn!(code = ?error.code(), "{error}"))
-        });
+        let outcome = self.operations.spawn(
+            async {
+                operation.await.inspect_err(|error| tracing::warn!(code = ?error.code(), "{error}"))
+            }
+            .in_current_span(),
+        );
         let outcome = outcome.await.map_err(|error| Status::unavailable(error.to_string()))?;
         outcome.map_err(|error| Status::new(error.code(), error.to_string()))
     }
@@ -103,7 +108,7 @@ impl Node for NodeService {
         let topology = |zone| Topology { segments: [(ZONE_KEY.to_owned(), zone)].into() };
         Ok(Response::new(NodeGetInfoResponse {
             node_id: self.node_id.clone(),
-            max_volumes_per_node: 0,
+            max_volumes_per_node: self.volume_limit.unwrap_or(0).into(),
             accessible_topology: self.facts.zone.clone().map(topology),
         }))
     }

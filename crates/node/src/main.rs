@@ -1,10 +1,11 @@
 //! `efs-csi-node`: the CSI node service, which registers itself with kubelet.
 
+mod efs_utils;
 mod grpc;
-mod placement;
 mod registration;
 mod settings;
 mod shares;
+mod taint;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,12 +16,15 @@ use efs_core::mount::NodeFacts;
 use efs_host::HostMounter;
 use efs_runtime::config::{self, Loaded};
 use efs_runtime::identity::Identity;
+use efs_runtime::kubernetes::{Kubernetes, host_name};
+use efs_runtime::placement::{Placement, configured_region};
 use efs_runtime::process::{self, Process};
+use efs_runtime::telemetry::gauge;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
 use crate::grpc::NodeService;
-use crate::placement::Placement;
+
 use crate::settings::Settings;
 use crate::shares::SharedMounts;
 
@@ -30,27 +34,48 @@ fn main() -> ExitCode {
 }
 
 async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
-    let Placement { node_id, zone } = Placement::discover(settings).await?;
-    let shares = SharedMounts::open(Arc::new(HostMounter), &settings.state_dir).await;
-    let shares = shares.with_context(|| format!("--state-dir={}", settings.state_dir.display()))?;
-    let shares = Arc::new(shares);
-    tokio::spawn(shares.clone().sweep());
+    let (mount_limit, volume_limit) = (settings.mount_limit()?, settings.volume_limit()?);
+    let cluster = match &settings.node_name {
+        Some(name) if Kubernetes::is_configured() => {
+            Some((Kubernetes::connect().await?, name.clone()))
+        }
+        _ => None,
+    };
+    let Placement { node_id, zone, zone_id, region } = match &cluster {
+        Some((kubernetes, name)) => {
+            Placement::read(&kubernetes.client, name).await.map_err(anyhow::Error::msg)?
+        }
+        None => Placement {
+            node_id: settings.node_name.clone().unwrap_or_else(host_name),
+            ..Placement::default()
+        },
+    };
+    let (zone, region) = (settings.zone.clone().or(zone), configured_region().or(region));
+    settings.efs_utils.start(region.as_deref(), settings.common.telemetry.debug_logs, &process)?;
+    let shares = open_shares(settings, mount_limit).await?;
 
     let listener = settings.common.endpoint.listen().await?;
     let operations = TaskTracker::new();
-    let identity = Identity { has_topology: zone.is_some() };
+    let identity = Identity { has_topology: zone.is_some(), health: process.health.clone() };
     let memory_limit = std::env::var("CSI_NODE_MEMORY_LIMIT").ok().and_then(|it| it.parse().ok());
-    let facts = NodeFacts { zone, memory_limit };
-    let service = NodeService { node_id, facts, shares, operations: operations.clone() };
+    let facts = NodeFacts { zone, zone_id, memory_limit };
+    let service =
+        NodeService { node_id, volume_limit, facts, shares, operations: operations.clone() };
     let routes = Routes::new(identity.into_server()).add_service(NodeServer::new(service));
     tracing::info!(endpoint = %settings.common.endpoint, "serving");
+
+    let lifts_taint =
+        std::env::var_os("DISABLE_TAINT_WATCHER").is_none_or(|value| value.is_empty());
+    if let Some((kubernetes, name)) = cluster.filter(|_| lifts_taint) {
+        tokio::spawn(taint::keep_lifted(kubernetes, name));
+    }
 
     let serving = async {
         let drained = async {
             operations.close();
             operations.wait().await;
         };
-        Ok(listener.serve(routes, &process.stop, drained).await?)
+        Ok(listener.serve(routes, &process, drained).await?)
     };
     let registering = async {
         if let Some(kubelet_dir) = &settings.kubelet_dir {
@@ -60,4 +85,24 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
         Ok(())
     };
     tokio::try_join!(serving, registering).map(drop)
+}
+
+async fn open_shares(
+    settings: &Settings,
+    mount_limit: Option<u32>,
+) -> anyhow::Result<Arc<SharedMounts>> {
+    let force_after = settings.force_unmount_after_timeout.then_some(*settings.unmount_timeout);
+    let mounter = HostMounter::new(mount_limit.map(|limit| limit as usize), force_after);
+    let shares = SharedMounts::open(Arc::new(mounter), &settings.state_dir).await;
+    let shares =
+        Arc::new(shares.with_context(|| format!("--state-dir={}", settings.state_dir.display()))?);
+    tokio::spawn(shares.clone().sweep());
+    let (mounts, targets) = (shares.clone(), shares.clone());
+    gauge("efs_csi_shared_mounts", "EFS mounts that pods share", move |report| {
+        report(mounts.counts().0, &[]);
+    });
+    gauge("efs_csi_published_volumes", "Binds of those for pods", move |report| {
+        report(targets.counts().1, &[]);
+    });
+    Ok(shares)
 }

@@ -43,6 +43,7 @@ pub async fn serve(kubelet_dir: &Path, process: &Process) -> anyhow::Result<()> 
         served = server => served.map_err(Into::into),
         Some(reason) = refused.recv() => Err(anyhow!("kubelet refused to register the driver: {reason}")),
         () = process.stop.cancelled() => Ok(()),
+        () = file.guard(&process.health) => Ok(()),
     };
     file.remove();
     outcome

@@ -46,6 +46,11 @@ impl SharedMounts {
         Ok(Self { mounter, state, busy_targets: InFlight::default(), locks: Mutex::default() })
     }
 
+    /// How many shared mounts are in use, and by how many targets.
+    pub fn counts(&self) -> (usize, usize) {
+        self.state.counts()
+    }
+
     pub async fn publish(&self, target: &Path, spec: &MountSpec) -> Result<(), PublishError> {
         let (target, key) = (resolve(target).await?, spec.key());
         let _busy = self.busy_targets.enter(&target).ok_or(PublishError::Busy)?;
@@ -98,7 +103,7 @@ impl SharedMounts {
         if !self.is_mounted(&source).await? {
             fs::create_dir_all(&source).await.map_err(failed_to("create", &source))?;
             let failed = |error| PublishError::Mount { spec: spec.clone(), error };
-            self.mounter.mount(spec, &source).await.map_err(failed)?;
+            self.mount(spec, &source).await.map_err(failed)?;
             // Binding the bare directory would let the pod write to the node's disk unawares.
             if !self.is_mounted(&source).await? {
                 return Err(failed(io::Error::other("it reported success, but mounted nothing")));
@@ -109,6 +114,21 @@ impl SharedMounts {
         self.mounter.bind(&source, target).await.map_err(failed_to("bind", target))?;
         tracing::info!(target = %target.display(), key, "published");
         Ok(())
+    }
+
+    #[tracing::instrument(skip_all, fields(source = spec.source))]
+    async fn mount(&self, spec: &MountSpec, at: &Path) -> io::Result<()> {
+        let Err(error) = self.mounter.mount(spec, at).await else { return Ok(()) };
+        // After a timeout, the first mount may yet appear.
+        let Some(by_name) =
+            spec.without_address().filter(|_| error.kind() != io::ErrorKind::TimedOut)
+        else {
+            return Err(error);
+        };
+        tracing::warn!(%error, "the volume's mounttargetip failed; trying the file system's name");
+        self.mounter.mount(&by_name, at).await.map_err(|second| {
+            io::Error::new(second.kind(), format!("{error}; and without mounttargetip: {second}"))
+        })
     }
 
     async fn release(&self, target: &Path) -> Result<(), PublishError> {

@@ -141,3 +141,32 @@ async fn exits_when_kubelet_refuses_it_so_that_a_new_socket_appears() {
     assert!(!plugin.process.wait().await.unwrap().success());
     assert!(!plugin.directory.path().join(REGISTRATION_SOCKET).exists());
 }
+
+#[rstest]
+#[case(&["--volume-attach-limit=20", "--max-inflight-mount-calls", "-1"], 0)]
+#[case(&["--volume-attach-limit=20", "--volume-attach-limit-opt-in=true"], 20)]
+#[tokio::test]
+async fn a_volume_limit_counts_once_opted_into(#[case] flags: &[&str], #[case] expected: i64) {
+    let mut plugin = Plugin::start(flags);
+    let info = NodeClient::new(plugin.connect("csi.sock").await)
+        .node_get_info(NodeGetInfoRequest {})
+        .await;
+    assert_eq!(info.unwrap().get_ref().max_volumes_per_node, expected);
+}
+
+#[rstest]
+#[case("--volume-attach-limit-opt-in", "needs --volume-attach-limit above 0, and it is -1")]
+#[case("--max-inflight-mount-calls-opt-in", "needs --max-inflight-mount-calls above 0")]
+#[case("--unmount-timeout=soon", "invalid value 'soon' for '--unmount-timeout")]
+#[case("--efs-utils-conf-overrides=region=x", "section:key=value")]
+#[tokio::test]
+async fn a_bad_flag_stops_the_start(#[case] flag: &str, #[case] expected: &str) {
+    let output = Command::new(env!("CARGO_BIN_EXE_efs-csi-node"))
+        .env_clear()
+        .arg(flag)
+        .output()
+        .await
+        .unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && said.contains(expected), "{said}");
+}

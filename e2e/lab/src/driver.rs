@@ -64,7 +64,7 @@ impl Lab {
         Ok(controller)
     }
 
-    /// The node plugin with no Kubernetes, for [`crate::Tier::Mounts`].
+    /// The node plugin with no Kubernetes, for a lab without nodes.
     pub fn node_plugin(&self) -> anyhow::Result<Command> {
         let mut plugin = self.command(built("efs-csi-node")?);
         plugin

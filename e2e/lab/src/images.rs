@@ -1,50 +1,87 @@
 //! The driver's images, built alike for users and for the lab.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::repository;
 use crate::shell::Run;
+use crate::{repository, sbom};
 
 /// The programs in the images.
 pub const PROGRAMS: [&str; 2] = ["efs-csi-controller", "efs-csi-node"];
 
+/// Each image's name, and its stage in the Containerfile.
+pub const IMAGES: [(&str, &str); 3] =
+    [("efs-csi-efs-utils", "efs-utils"), ("efs-csi-mounter", "mounter"), ("efs-csi", "slim")];
+
 pub struct Recipe<'a> {
     /// Where [`PROGRAMS`] are.
     pub programs: &'a Path,
+    /// `amd64` or `arm64`.
+    pub architecture: &'a str,
     pub registry: &'a str,
     pub tag: &'a str,
     /// `None` leaves the Containerfile's default.
     pub base_image: Option<&'a str>,
     pub efs_utils_package: Option<&'a str>,
+    /// Where the bills of materials go.
+    pub output: &'a Path,
+}
+
+pub fn rust_target(architecture: &str) -> String {
+    format!("{}-unknown-linux-gnu", if architecture == "arm64" { "aarch64" } else { "x86_64" })
+}
+
+pub fn reference(registry: &str, name: &str, tag: &str) -> String {
+    format!("{}/{name}:{tag}", registry.trim_end_matches('/'))
 }
 
 impl Recipe<'_> {
-    /// Returns the images' names. `builder` gives the `build` command of buildah, podman or docker.
-    pub fn build(&self, builder: impl Fn() -> Command) -> anyhow::Result<Vec<String>> {
-        let context = tempfile::tempdir()?;
+    /// `builder` gives the `build` command of buildah, podman or docker.
+    pub fn build(&self, builder: impl Fn() -> Command) -> anyhow::Result<()> {
+        let (context, packages) = (tempfile::tempdir()?, tempfile::tempdir()?);
         for program in PROGRAMS {
-            copy_stripped(&self.programs.join(program), context.path())?;
+            fs::copy(self.programs.join(program), context.path().join(program))?;
         }
         let arguments =
             [("BASE_IMAGE", self.base_image), ("EFS_UTILS_PACKAGE", self.efs_utils_package)];
         let arguments =
             arguments.map(|(name, value)| Some(format!("--build-arg={name}={}", value?)));
-        let build = |(stage, name)| {
-            let image = format!("{}/{name}:{}", self.registry.trim_end_matches('/'), self.tag);
+        let build = |stage: &str, result: String| {
             builder()
-                .args(["--target", stage, "--tag", &image, "--file"])
+                .args([
+                    &format!("--platform=linux/{}", self.architecture),
+                    "--target",
+                    stage,
+                    &result,
+                    "--file",
+                ])
                 .arg(repository().join("images/Containerfile"))
                 .args(arguments.iter().flatten())
                 .arg(context.path())
-                .read()?;
-            Ok(image)
+                .read()
         };
-        [("slim", "efs-csi"), ("mounter", "efs-csi-mounter")].into_iter().map(build).collect()
-    }
-}
+        for (name, stage) in IMAGES {
+            build(stage, format!("--tag={}", reference(self.registry, name, self.tag)))?;
+        }
+        build("packages", format!("--output=type=local,dest={}", packages.path().display()))?;
 
-pub(crate) fn copy_stripped(program: &Path, into: &Path) -> anyhow::Result<()> {
-    let copy = into.join(program.file_name().unwrap_or_default());
-    Command::new("strip").arg(program).arg("-o").arg(copy).read().map(drop)
+        fs::create_dir_all(self.output)?;
+        let crates = sbom::crates(&rust_target(self.architecture))?;
+        for (name, stage) in IMAGES {
+            let system = fs::read_to_string(packages.path().join(if stage == "slim" {
+                stage
+            } else {
+                "efs-utils"
+            }))?;
+            let crates = if stage == "efs-utils" { &[][..] } else { &crates };
+            let document =
+                sbom::document(&reference(self.registry, name, self.tag), &system, crates);
+            fs::write(
+                self.output.join(format!("{name}-{}.cdx.json", self.architecture)),
+                format!("{document:#}\n"),
+            )?;
+        }
+        Ok(())
+    }
 }

@@ -1,15 +1,17 @@
 //! A running lab, from the outside.
 
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, ensure};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value;
 
 use crate::inside::node::RESTART_KUBELET;
@@ -24,6 +26,16 @@ pub struct Lab {
     /// The first process in the lab's namespaces, and the leader of its process group.
     process: i32,
     pub(crate) simulator: SocketAddr,
+}
+
+/// A lab's network namespace.
+pub struct Network(File);
+
+impl Network {
+    /// Moves the calling thread there.
+    pub fn enter(&self) -> std::io::Result<()> {
+        Ok(move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))?)
+    }
 }
 
 struct Warden(Option<Child>);
@@ -97,6 +109,21 @@ impl Lab {
     /// The lab's `/proc/PID`, which shows its namespaces and its mounts.
     pub fn proc_dir(&self) -> PathBuf {
         format!("/proc/{}", self.process).into()
+    }
+
+    pub fn network(&self) -> anyhow::Result<Network> {
+        Ok(Network(File::open(self.proc_dir().join("ns/net"))?))
+    }
+
+    /// A non-blocking socket on the lab's loopback, for a server that a test provides.
+    pub fn listen(&self) -> anyhow::Result<TcpListener> {
+        let network = self.network()?;
+        let binding = std::thread::spawn(move || {
+            network.enter().and_then(|()| TcpListener::bind("127.0.0.1:0"))
+        });
+        let listener = binding.join().ok().context("cannot enter the lab's network")??;
+        listener.set_nonblocking(true)?;
+        Ok(listener)
     }
 
     /// A command that runs in the lab's namespaces as the cluster's administrator, with none of

@@ -6,15 +6,15 @@ use std::process::Command;
 
 use anyhow::Context;
 
-use crate::images::{PROGRAMS, Recipe, copy_stripped};
+use crate::images::{IMAGES, PROGRAMS, Recipe, reference};
 use crate::layout::{build_dir, built};
-use crate::repository;
 use crate::shell::{Run, words};
+use crate::{host_architecture, repository};
 
 /// Busybox, for pods that use volumes.
 pub const WORKLOAD_IMAGE: &str = "localhost/efs-lab:latest";
 
-/// Returns a directory of image archives.
+/// Returns a directory of image archives. Their bills of materials are in `sbom` beside it.
 pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
     let directory = build_dir()?.join("lab");
     fs::create_dir_all(&directory)?;
@@ -25,7 +25,7 @@ pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
     let programs = PROGRAMS.into_iter().chain(["mount-efs"]).map(built);
     let inputs = Command::new("sha256sum")
         .args(programs.collect::<Result<Vec<_>, _>>()?)
-        .args(["images/Containerfile", "e2e/lab/Containerfile"])
+        .args(["images/Containerfile", "e2e/lab/Containerfile", "e2e/lab/efs-utils.conf"])
         .current_dir(repository())
         .read()?;
     if fs::read_to_string(&stamp).is_ok_and(|built_from| built_from == inputs) {
@@ -74,21 +74,27 @@ fn build(debian: &Path, scratch: &Path, archives: &Path) -> anyhow::Result<()> {
     fs::create_dir(&context)?;
     fs::hard_link(debian, context.join("debian.tar"))?;
     fs::copy("/etc/ssl/certs/ca-certificates.crt", context.join("ca-certificates.crt"))?;
-    copy_stripped(&built("mount-efs")?, &context)?;
+    fs::copy(repository().join("e2e/lab/efs-utils.conf"), context.join("efs-utils.conf"))?;
+    for program in PROGRAMS.into_iter().chain(["mount-efs"]) {
+        Command::new("strip").arg(built(program)?).arg("-o").arg(context.join(program)).read()?;
+    }
     let containerfile = repository().join("e2e/lab/Containerfile");
-    builder().args(["--tag", WORKLOAD_IMAGE, "--file"]).arg(containerfile).arg(context).read()?;
+    builder().args(["--tag", WORKLOAD_IMAGE, "--file"]).arg(containerfile).arg(&context).read()?;
 
     let recipe = Recipe {
-        programs: &build_dir()?,
+        programs: &context,
+        architecture: host_architecture(),
+        output: &archives.with_file_name("sbom"),
         registry: "localhost",
         tag: env!("CARGO_PKG_VERSION"),
         base_image: Some(WORKLOAD_IMAGE),
         efs_utils_package: Some(""),
     };
-    for (number, image) in
-        recipe.build(builder)?.into_iter().chain([WORKLOAD_IMAGE.into()]).enumerate()
-    {
-        let archive = format!("docker-archive:{}/{number}.tar:{image}", archives.display());
+    recipe.build(builder)?;
+    let ours =
+        IMAGES[1..].iter().map(|&(name, _)| (name, reference(recipe.registry, name, recipe.tag)));
+    for (name, image) in ours.chain([("efs-lab", WORKLOAD_IMAGE.into())]) {
+        let archive = format!("docker-archive:{}/{name}.tar:{image}", archives.display());
         buildah("push").args([image, archive]).read()?;
     }
     Ok(())

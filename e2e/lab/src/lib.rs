@@ -12,11 +12,12 @@ mod lab_images;
 mod layout;
 pub mod objects;
 pub mod programs;
+mod sbom;
 pub mod shell;
 mod simulator;
 pub mod warden;
 
 pub use self::driver::{DRIVER_NAMESPACE, Driver};
-pub use self::lab::Lab;
-pub use self::lab_images::WORKLOAD_IMAGE;
-pub use self::layout::{FILE_SYSTEM, NODES, Tier, is_root, repository};
+pub use self::lab::{Lab, Network};
+pub use self::lab_images::{WORKLOAD_IMAGE, ensure as lab_images};
+pub use self::layout::{FILE_SYSTEM, NODES, Tier, host_architecture, is_root, repository};

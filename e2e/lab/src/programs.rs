@@ -46,7 +46,21 @@ macro_rules! kubernetes {
 }
 
 pub const BUILDAH: Program = debian!("buildah", "buildah");
-pub const STRIP: Program = debian!("strip", "binutils");
+
+pub const READELF: Program = debian!("readelf", "binutils");
+pub const PROMTOOL: Program = Program {
+    name: "promtool",
+    sources: &[Source::Unpacked("prometheus"), Source::Unpacked("promtool")],
+};
+
+/// The C compiler and library for another architecture.
+pub fn cross_compiler(architecture: &str) -> Program {
+    if architecture == "arm64" {
+        debian!("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu libc6-dev-arm64-cross")
+    } else {
+        debian!("x86_64-linux-gnu-gcc", "gcc-x86-64-linux-gnu libc6-dev-amd64-cross")
+    }
+}
 
 const EVERY_LAB: &[Program] = &[debian!("curl", "curl")];
 
@@ -98,7 +112,7 @@ const NODE: &[Program] = &[
     debian!("iptables", "iptables"),
     debian!("mmdebstrap", "mmdebstrap"),
     BUILDAH,
-    STRIP,
+    debian!("strip", "binutils"),
 ];
 
 pub fn needed_by(tier: Tier) -> Vec<&'static Program> {
@@ -106,6 +120,7 @@ pub fn needed_by(tier: Tier) -> Vec<&'static Program> {
         (true, EVERY_LAB),
         (is_root(), NAMESPACES),
         (tier != Tier::Mounts, CONTROL_PLANE),
+        (tier != Tier::Mounts && is_root(), &[PROMTOOL]),
         (tier == Tier::Cluster, NODE),
     ];
     groups.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, group)| group).collect()

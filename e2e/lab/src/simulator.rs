@@ -24,8 +24,15 @@ impl Lab {
 
     /// Returns the new file system's id.
     pub fn add_file_system(&self, zone: Option<&str>) -> anyhow::Result<String> {
+        self.add_file_system_like(FileSystem {
+            zone: zone.map(Into::into),
+            ..FileSystem::default()
+        })
+    }
+
+    pub fn add_file_system_like(&self, model: FileSystem) -> anyhow::Result<String> {
         let id = format!("fs-0{:016x}", fastrand::u64(..));
-        self.post("file-systems", &FileSystem { id: id.clone(), zone: zone.map(Into::into) })?;
+        self.post("file-systems", &FileSystem { id: id.clone(), ..model })?;
         Ok(id)
     }
 

@@ -170,7 +170,6 @@ fn the_service_accounts_can_do_no_more_than_they_need() {
         ("controller", "delete pvc --all-namespaces"),
         ("controller", "update leases/kube-scheduler --namespace=kube-system"),
         ("controller", "patch nodes"),
-        ("node", "patch nodes"),
         ("node", "get secrets --all-namespaces"),
         ("node", "delete pv"),
     ];
@@ -184,4 +183,23 @@ fn the_service_accounts_can_do_no_more_than_they_need() {
         let answer = ask.args(action.split(' ')).read().unwrap_err().to_string();
         assert!(answer.ends_with("\nno"), "{workload} may {action}: {answer}");
     }
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn efs_utils_is_configured_on_the_host_and_needs_no_metadata() -> Result<()> {
+    let conf =
+        LAB.exec(&plugin_on(A)?, "readlink /etc/amazon/efs && cat /var/amazon/efs/efs-utils.conf")?;
+    assert!(
+        conf.starts_with("/var/amazon/efs\n") && conf.contains("\nregion = us-east-1\n"),
+        "{conf}"
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_plugin_may_lift_the_start_up_taint_from_its_own_node() -> Result<()> {
+    LAB.kubectl(&format!("taint node {A} efs.csi.aws.com/agent-not-ready:NoSchedule"))?;
+    wait_until("the taint to go", || Ok(LAB.get(&format!("node {A}"))?["spec"]["taints"].is_null()))
 }

@@ -4,16 +4,16 @@ use std::io;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, Query, Request, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::middleware::{self, Next};
+
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 
 use crate::error::ApiError;
 use crate::validation::Describe;
-use crate::{Effect, Efs, Operation, REGION, Simulator};
+use crate::{Effect, Efs, Operation, Place, Simulator, s3_files, sts};
 
 type Sim = State<Simulator>;
 
@@ -22,7 +22,7 @@ pub fn routes(simulator: Simulator) -> Router {
         .route("/access-points", post(create_access_point).get(describe_access_points))
         .route("/access-points/{id}", delete(delete_access_point))
         .route("/file-systems", get(describe_file_systems))
-        .layer(middleware::from_fn(require_signature));
+        .route("/mount-targets", get(describe_mount_targets));
     let controls = Router::new()
         .route("/snapshot", get(async |State(sim): Sim| Json(sim.state().snapshot())))
         .route("/settings", post(async |State(sim): Sim, Json(it)| sim.state().settings = it))
@@ -34,43 +34,57 @@ pub fn routes(simulator: Simulator) -> Router {
             "/access-points",
             post(async |State(sim): Sim, Json(it)| Json(sim.state().seed(it))),
         );
-    Router::new().nest("/2015-02-01", efs).nest("/_sim", controls).with_state(simulator)
+    Router::new()
+        .route("/", post(sts::assume_role))
+        .route("/access-points", get(s3_files::list).put(s3_files::create))
+        .route("/access-points/{id}", get(s3_files::get).delete(s3_files::delete))
+        .nest("/2015-02-01", efs)
+        .nest("/_sim", controls)
+        .with_state(simulator)
 }
 
-/// Only the signature's scope is checked.
-async fn require_signature(request: Request, next: Next) -> Response {
-    let signature = request.headers().get("authorization").and_then(|value| value.to_str().ok());
-    if signature.is_some_and(|it| it.contains(&format!("/{REGION}/elasticfilesystem/aws4_request")))
-    {
-        return next.run(request).await;
-    }
-    ApiError::new(403, "InvalidSignatureException", "Sign for this region.").into_response()
-}
-
-async fn create_access_point(State(sim): Sim, body: Bytes) -> Response {
+async fn create_access_point(State(sim): Sim, caller: Place, body: Bytes) -> Response {
     call(sim, Operation::CreateAccessPoint, move |efs, effect| {
-        efs.create_access_point(&body, effect == Some(Effect::EndInError)).map(Json)
+        efs.create_access_point(&caller, &body, effect == Some(Effect::EndInError)).map(Json)
     })
     .await
 }
 
-async fn describe_access_points(State(sim): Sim, Query(query): Query<Describe>) -> Response {
-    let describe = move |efs: &mut Efs, _| efs.describe_access_points(&query).map(Json);
+async fn describe_access_points(
+    State(sim): Sim,
+    caller: Place,
+    Query(query): Query<Describe>,
+) -> Response {
+    let describe = move |efs: &mut Efs, _| efs.describe_access_points(&caller, &query).map(Json);
     call(sim, Operation::DescribeAccessPoints, describe).await
 }
 
-async fn delete_access_point(State(sim): Sim, Path(id): Path<String>) -> Response {
-    let delete =
-        move |efs: &mut Efs, _| efs.delete_access_point(&id).map(|()| StatusCode::NO_CONTENT);
+async fn delete_access_point(State(sim): Sim, caller: Place, Path(id): Path<String>) -> Response {
+    let delete = move |efs: &mut Efs, _| {
+        efs.delete_access_point(&caller, &id).map(|()| StatusCode::NO_CONTENT)
+    };
     call(sim, Operation::DeleteAccessPoint, delete).await
 }
 
-async fn describe_file_systems(State(sim): Sim, Query(query): Query<Describe>) -> Response {
-    let describe = move |efs: &mut Efs, _| efs.describe_file_systems(&query).map(Json);
+async fn describe_file_systems(
+    State(sim): Sim,
+    caller: Place,
+    Query(query): Query<Describe>,
+) -> Response {
+    let describe = move |efs: &mut Efs, _| efs.describe_file_systems(&caller, &query).map(Json);
     call(sim, Operation::DescribeFileSystems, describe).await
 }
 
-async fn call<T: IntoResponse>(
+async fn describe_mount_targets(
+    State(sim): Sim,
+    caller: Place,
+    Query(query): Query<Describe>,
+) -> Response {
+    let describe = move |efs: &mut Efs, _| efs.describe_mount_targets(&caller, &query).map(Json);
+    call(sim, Operation::DescribeMountTargets, describe).await
+}
+
+pub async fn call<T: IntoResponse>(
     sim: Simulator,
     operation: Operation,
     apply: impl FnOnce(&mut Efs, Option<Effect>) -> Result<T, ApiError> + Send + 'static,

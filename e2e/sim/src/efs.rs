@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::ApiError;
 use crate::iam::CLUSTER_TAG;
 use crate::validation::{self, CreateAccessPoint, CreationInfo, Describe, require};
-use crate::{Effect, Operation, Settings};
+use crate::{
+    AccessPoint, Effect, FileSystem, Operation, Place, PosixUser, Seed, Settings, Snapshot,
+};
 
 #[derive(Default)]
 pub struct Efs {
@@ -17,59 +18,12 @@ pub struct Efs {
     file_systems: BTreeMap<String, FileSystem>,
     access_points: BTreeMap<String, Stored>,
     /// Tokens span the account, not one file system.
-    ids_by_token: HashMap<String, String>,
+    ids_by_token: HashMap<(Place, String), String>,
     deleting: Vec<(String, Instant)>,
     bucket: Option<(f64, Instant)>,
     calls: BTreeMap<Operation, usize>,
     throttled: usize,
     pub(crate) mounts: Vec<String>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct FileSystem {
-    pub id: String,
-    /// Set for a One Zone file system.
-    pub zone: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AccessPoint {
-    pub id: String,
-    pub file_system: String,
-    pub token: String,
-    pub path: String,
-    pub user: Option<PosixUser>,
-    pub creation_info: Option<CreationInfo>,
-    pub tags: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct PosixUser {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-/// An access point as aws-efs-csi-driver would have made it, long ago.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Seed {
-    pub file_system: String,
-    pub token: String,
-    pub path: String,
-    /// Its uid and gid; without one it enforces no identity.
-    pub id: Option<u32>,
-    pub extra_tags: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Snapshot {
-    /// Those that have not been deleted.
-    pub access_points: Vec<AccessPoint>,
-    /// Every request, throttled ones included.
-    pub calls: BTreeMap<Operation, usize>,
-    pub throttled: usize,
-    /// Each mount ever served, as `file-system:path options`.
-    pub mounts: Vec<String>,
 }
 
 struct Stored {
@@ -126,15 +80,16 @@ impl Efs {
 
     pub(crate) fn create_access_point(
         &mut self,
+        caller: &Place,
         body: &[u8],
         is_broken: bool,
     ) -> Result<Value, ApiError> {
         let request = CreateAccessPoint::parse(body)?;
         let tags = request.tags();
         self.settings.policy.check_create(&tags)?;
-        let file_system = self.file_system(&request.file_system_id)?.id.clone();
+        let file_system = self.file_system(caller, &request.file_system_id)?.id.clone();
         self.finish_deletions();
-        if let Some(id) = self.ids_by_token.get(&request.client_token) {
+        if let Some(id) = self.ids_by_token.get(&(caller.clone(), request.client_token.clone())) {
             let first = &self.access_points[id];
             let is_quick = first.created.is_some_and(|at| at.elapsed() < Duration::from_mins(1));
             if is_quick && self.settings.quick_repeat_succeeds {
@@ -165,21 +120,25 @@ impl Efs {
         Ok(description)
     }
 
-    pub(crate) fn describe_access_points(&mut self, query: &Describe) -> Result<Value, ApiError> {
+    pub(crate) fn describe_access_points(
+        &mut self,
+        caller: &Place,
+        query: &Describe,
+    ) -> Result<Value, ApiError> {
         self.finish_deletions();
         let limit = query.max_results.unwrap_or(100);
         require(limit > 0, "MaxResults")?;
         let file_system = match (&query.access_point_id, &query.file_system_id) {
             (Some(_), Some(_)) => return Err(ApiError::bad_request("Give one id, not both.")),
             (Some(id), None) => {
-                return Ok(json!({"AccessPoints": [self.description(self.find(id)?)]}));
+                return Ok(json!({"AccessPoints": [self.description(self.find(caller, id)?)]}));
             }
-            (None, id) => id.as_ref().map(|id| self.file_system(id)).transpose()?,
+            (None, id) => id.as_ref().map(|id| self.file_system(caller, id)).transpose()?,
         };
         let mut rest = (self.access_points.range(query.next_token.clone().unwrap_or_default()..))
             .map(|(_, stored)| stored)
             .filter(|it| file_system.is_none_or(|fs| fs.id == it.access_point.file_system))
-            .filter(|stored| self.is_visible(stored));
+            .filter(|stored| self.is_visible(caller, stored));
         let page: Vec<_> =
             rest.by_ref().take(limit).map(|stored| self.description(stored)).collect();
         let mut reply = json!({"NextToken": rest.next().map(|stored| &stored.access_point.id)});
@@ -187,9 +146,9 @@ impl Efs {
         Ok(reply)
     }
 
-    pub(crate) fn delete_access_point(&mut self, id: &str) -> Result<(), ApiError> {
+    pub(crate) fn delete_access_point(&mut self, caller: &Place, id: &str) -> Result<(), ApiError> {
         self.finish_deletions();
-        let found = &self.find(id)?.access_point;
+        let found = &self.find(caller, id)?.access_point;
         self.settings.policy.check_delete(&found.tags)?;
         let id = found.id.clone();
         self.access_points.entry(id.clone()).and_modify(|stored| stored.is_deleting = true);
@@ -197,10 +156,17 @@ impl Efs {
         Ok(())
     }
 
-    pub(crate) fn describe_file_systems(&self, query: &Describe) -> Result<Value, ApiError> {
-        let only = query.file_system_id.as_ref().map(|id| self.file_system(id)).transpose()?;
-        let described =
-            self.file_systems.values().filter(|fs| only.is_none_or(|it| it.id == fs.id));
+    pub(crate) fn describe_file_systems(
+        &self,
+        caller: &Place,
+        query: &Describe,
+    ) -> Result<Value, ApiError> {
+        let only =
+            query.file_system_id.as_ref().map(|id| self.file_system(caller, id)).transpose()?;
+        let described = self
+            .file_systems
+            .values()
+            .filter(|fs| fs.place == *caller && only.is_none_or(|it| it.id == fs.id));
         let described = described.map(|fs| {
             json!({
                 "FileSystemId": fs.id, "CreationToken": fs.id, "AvailabilityZoneName": fs.zone,
@@ -212,6 +178,27 @@ impl Efs {
         Ok(json!({"FileSystems": described.collect::<Vec<_>>()}))
     }
 
+    /// One to a page, since AWS's page size is in doubt.
+    pub(crate) fn describe_mount_targets(
+        &self,
+        caller: &Place,
+        query: &Describe,
+    ) -> Result<Value, ApiError> {
+        let file_system =
+            self.file_system(caller, query.file_system_id.as_deref().unwrap_or_default())?;
+        let position = query.next_token.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0);
+        let page = file_system.mount_targets.get(position).map(|it| {
+            json!({
+                "MountTargetId": format!("fsmt-{position:017x}"), "FileSystemId": file_system.id,
+                "SubnetId": "subnet-0123abcd", "AvailabilityZoneName": it.zone, "AvailabilityZoneId": it.zone_id,
+                "LifeCycleState": if it.is_creating { "creating" } else { "available" },
+                (if it.address.contains(':') { "Ipv6Address" } else { "IpAddress" }): it.address,
+            })
+        });
+        let next = file_system.mount_targets.get(position + 1).map(|_| (position + 1).to_string());
+        Ok(json!({"MountTargets": Vec::from_iter(page), "NextMarker": next}))
+    }
+
     pub(crate) fn has_file_system(&self, id: &str) -> bool {
         self.file_systems.contains_key(id)
     }
@@ -221,34 +208,44 @@ impl Efs {
         Some(stored.access_point.clone())
     }
 
-    fn file_system(&self, id: &str) -> Result<&FileSystem, ApiError> {
+    fn file_system(&self, caller: &Place, id: &str) -> Result<&FileSystem, ApiError> {
         let missing = || ApiError::new(404, "FileSystemNotFound", format!("There is no {id}."));
-        self.file_systems.get(validation::id(id, "fs-")?).ok_or_else(missing)
+        self.file_systems
+            .get(validation::id(id, "fs-")?)
+            .filter(|it| it.place == *caller)
+            .ok_or_else(missing)
     }
 
-    fn find(&self, id: &str) -> Result<&Stored, ApiError> {
+    fn find(&self, caller: &Place, id: &str) -> Result<&Stored, ApiError> {
         let missing = || ApiError::new(404, "AccessPointNotFound", format!("There is no {id}."));
         let stored = self.access_points.get(validation::id(id, "fsap-")?);
-        stored.filter(|stored| self.is_visible(stored)).ok_or_else(missing)
+        stored.filter(|stored| self.is_visible(caller, stored)).ok_or_else(missing)
     }
 
     fn insert(&mut self, stored: Stored) {
-        let AccessPoint { id, token, .. } = &stored.access_point;
-        self.ids_by_token.insert(token.clone(), id.clone());
+        let id = &stored.access_point.id;
+        self.ids_by_token.insert(self.scoped_token(&stored.access_point), id.clone());
         self.access_points.insert(id.clone(), stored);
     }
 
     fn finish_deletions(&mut self) {
         let transition = Duration::from_millis(self.settings.transition_ms);
-        for (id, _) in self.deleting.extract_if(.., |(_, since)| since.elapsed() >= transition) {
+        let finished: Vec<_> =
+            self.deleting.extract_if(.., |(_, since)| since.elapsed() >= transition).collect();
+        for (id, _) in finished {
             if let Some(gone) = self.access_points.remove(&id) {
-                self.ids_by_token.remove(&gone.access_point.token);
+                self.ids_by_token.remove(&self.scoped_token(&gone.access_point));
             }
         }
     }
 
-    fn is_visible(&self, stored: &Stored) -> bool {
-        stored.is_older_than(self.settings.read_lag_ms)
+    fn scoped_token(&self, access_point: &AccessPoint) -> (Place, String) {
+        (self.file_systems[&access_point.file_system].place.clone(), access_point.token.clone())
+    }
+
+    fn is_visible(&self, caller: &Place, stored: &Stored) -> bool {
+        self.file_systems[&stored.access_point.file_system].place == *caller
+            && stored.is_older_than(self.settings.read_lag_ms)
     }
 
     fn life_cycle(&self, stored: &Stored) -> &'static str {

@@ -5,6 +5,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+pub const CALLER: &str = "arn:aws:sts::111122223333:assumed-role/efs-csi/simulated";
+
 #[derive(Debug)]
 pub struct ApiError {
     status: u16,
@@ -28,9 +30,19 @@ impl ApiError {
     }
 
     pub fn denied(action: &str) -> Self {
-        let caller = "arn:aws:sts::111122223333:assumed-role/efs-csi/simulated";
-        let message = format!("{caller} may not call elasticfilesystem:{action}");
+        let message = format!("{CALLER} may not call elasticfilesystem:{action}");
         Self::new(403, "AccessDeniedException", message)
+    }
+
+    pub fn for_s3_files(self) -> Self {
+        let (status, code) = match self.code {
+            "AccessPointAlreadyExists" => (409, "ConflictException"),
+            "AccessPointNotFound" | "FileSystemNotFound" => (404, "ResourceNotFoundException"),
+            "AccessPointLimitExceeded" => (402, "ServiceQuotaExceededException"),
+            "BadRequest" => (400, "ValidationException"),
+            code => (self.status, code),
+        };
+        Self { status, code, ..self }
     }
 
     pub fn already_exists(id: &str) -> Self {
@@ -43,7 +55,8 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut body = json!({"ErrorCode": self.code, "Message": self.message});
         if let Some(id) = self.access_point {
-            body["AccessPointId"] = id.into();
+            body[if self.code == "ConflictException" { "resourceId" } else { "AccessPointId" }] =
+                id.into();
         }
         let status = StatusCode::from_u16(self.status).expect("a valid status");
         (status, [("x-amzn-errortype", self.code)], Json(body)).into_response()

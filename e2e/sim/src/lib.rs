@@ -1,14 +1,18 @@
-//! Simulated Amazon EFS: its API over HTTP, and its file service over FUSE. Internal to
+//! Simulated Amazon EFS, with S3 Files and STS: its API over HTTP, and its file service over FUSE. Internal to
 //! efs-csi's tests, and never linked into a shipped program.
 //!
 //! It shares no code with the driver, so that a misreading of AWS is not made twice.
 
 mod api;
+mod caller;
 mod efs;
 mod error;
 mod iam;
 pub mod nfs;
+mod resources;
+mod s3_files;
 mod settings;
+mod sts;
 mod validation;
 
 use std::io;
@@ -18,12 +22,14 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpListener;
 
-pub use self::efs::{AccessPoint, Efs, FileSystem, PosixUser, Seed, Snapshot};
+pub use self::caller::Place;
+pub use self::efs::Efs;
+pub use self::resources::{AccessPoint, FileSystem, MountTarget, PosixUser, Seed, Snapshot};
 pub use self::settings::{Effect, Fault, Operation, Policy, Settings};
 
 pub const REGION: &str = "us-east-1";
 
-/// One account in one region.
+/// Every account and region.
 #[derive(Clone, Default)]
 pub struct Simulator(Arc<Mutex<Efs>>);
 

@@ -1,5 +1,7 @@
 //! How the simulator behaves, and misbehaves.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -18,6 +20,8 @@ pub struct Settings {
     /// AWS documents that a repeat within a minute gets the first answer; users report a 409.
     pub quick_repeat_succeeds: bool,
     pub faults: Vec<Fault>,
+    /// The roles that can be assumed, by ARN, and the external id that each demands.
+    pub roles: BTreeMap<String, Option<String>>,
 }
 
 impl Default for Settings {
@@ -31,6 +35,7 @@ impl Default for Settings {
             read_lag_ms: 0,
             quick_repeat_succeeds: false,
             faults: Vec::new(),
+            roles: BTreeMap::new(),
         }
     }
 }
@@ -44,10 +49,15 @@ pub enum Policy {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Operation {
+    AssumeRole,
     CreateAccessPoint,
     DeleteAccessPoint,
+
+    /// Also S3 Files's `ListAccessPoints`.
     DescribeAccessPoints,
     DescribeFileSystems,
+    DescribeMountTargets,
+    GetAccessPoint,
 }
 
 /// The next `times` calls of `operation` meet `effect`. The first fault that applies is used.

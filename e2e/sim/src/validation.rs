@@ -41,12 +41,15 @@ struct Tag {
     value: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Describe {
     pub access_point_id: Option<String>,
+    #[serde(alias = "fileSystemId")]
     pub file_system_id: Option<String>,
+    #[serde(alias = "maxResults")]
     pub max_results: Option<usize>,
+    #[serde(alias = "nextToken", alias = "Marker")]
     pub next_token: Option<String>,
 }
 

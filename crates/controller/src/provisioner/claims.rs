@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use efs_core::access::Access;
 use efs_runtime::kubernetes::{describe, status_of};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -18,6 +19,7 @@ use super::failure::Failure;
 use super::intent::{self, ClaimJournal, Intent};
 use super::secrets::{self, Subject};
 use super::{Context, claim, pv, topology};
+use crate::metrics;
 use crate::volumes::VolumeError;
 
 const MAX_HAND_BACKS: u32 = 3;
@@ -38,6 +40,7 @@ pub async fn reconcile(claim: Arc<PersistentVolumeClaim>, context: Arc<Context>)
     let Err(failure) = advance(&claim, class, &context).await else {
         return Action::await_change();
     };
+    metrics::count("provision", false);
     context.events.warning(&claim.object_ref(&()), "ProvisioningFailed", failure.to_string());
     let delay = context.retries.failed(&uid, &circumstances, failure.is_infeasible());
     if failure.needs_another_node() && claim::selected_node(&claim).is_some() {
@@ -89,6 +92,7 @@ async fn has_pv(claim: &PersistentVolumeClaim, context: &Context) -> Result<bool
     Ok(found.map_err(Failure::api(format!("read PV {name}")))?.is_some())
 }
 
+#[tracing::instrument(skip_all, fields(claim = claim.name_any(), namespace = claim.namespace()))]
 async fn provision(
     claim: &PersistentVolumeClaim,
     class: &Class,
@@ -104,7 +108,7 @@ async fn provision(
     let subject = Subject { pv: &request.name, namespace: &namespace, claim: &name, annotations };
     let secret_references = class.secrets.resolve(&subject)?;
     request.secrets = secrets::read(client, secret_references.provisioner.as_ref()).await?;
-    let mut order = volumes.order(&request)?;
+    let mut order = volumes.order(&request).await?;
     for warning in &order.warnings {
         events.warning(&reference, "ParameterIgnored", warning.clone());
     }
@@ -115,7 +119,10 @@ async fn provision(
         (claim::selected_node(claim), order.plan.class.enforce_zone_affinity && is_patient);
     order.requisite = topology::requisite(client, &class.object, node, is_zonal).await?;
 
-    let (earlier, intent) = (Intent::of(claim)?, Intent::new(claim, &order.plan));
+    let (earlier, intent) = (
+        Intent::of(claim)?,
+        Intent::new(claim, &order.plan, secret_references.provisioner.clone()),
+    );
     if earlier.as_ref().is_some_and(|earlier| *earlier != intent) {
         return start_over(claim, context).await;
     }
@@ -143,6 +150,7 @@ async fn provision(
     {
         return Err(Failure::api(format!("create PV {}", request.name))(error));
     }
+    metrics::count("provision", true);
     events.normal(&reference, "ProvisioningSucceeded", format!("Made volume {}", request.name));
     Ok(())
 }
@@ -170,7 +178,10 @@ pub async fn hand_over(marked: Vec<Arc<PersistentVolumeClaim>>, context: &Contex
 async fn abandon(claim: &PersistentVolumeClaim, context: &Context) -> Result<(), Failure> {
     let Some(intent) = Intent::of(claim)? else { return Ok(()) };
     let pv = claim::pv_name(claim);
-    if let Some(reason) = context.volumes.abandon(&intent.abandoned(claim, &pv)).await?.warning() {
+    let access = Access::parse(&secrets::read(&context.client, intent.secret.as_ref()).await?)?;
+    if let Some(reason) =
+        context.volumes.abandon(&intent.abandoned(claim, &pv), &access.account).await?.warning()
+    {
         context.events.warning(&claim.object_ref(&()), "VolumeKept", reason);
     }
     Ok(())

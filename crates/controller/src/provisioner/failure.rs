@@ -30,7 +30,7 @@ impl Failure {
 
     /// Whether only a change to the class or the claim can help.
     pub fn is_infeasible(&self) -> bool {
-        matches!(self, Self::Volume { error } if error.code() == Code::InvalidArgument)
+        matches!(self, Self::Volume { error } if error.code() == Code::InvalidArgument && !matches!(error, VolumeError::Reference(_)))
     }
 
     pub fn needs_another_node(&self) -> bool {

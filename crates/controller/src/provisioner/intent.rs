@@ -5,10 +5,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use efs_core::handle::Service;
 use efs_core::ids::{ClientToken, FileSystemId};
+use efs_core::path::RootPath;
 use efs_core::plan::VolumePlan;
 use efs_runtime::kubernetes::{describe, status_of};
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, SecretReference};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
@@ -29,9 +31,12 @@ pub struct Intent {
     version: u32,
     /// Backups copy annotations to new claims, for which nothing was made.
     claim_uid: String,
+    service: Service,
     file_system_id: FileSystemId,
-    root: String,
+    root: RootPath,
     reuse: bool,
+    /// The provisioner secret, since the class may be gone when it is needed.
+    pub secret: Option<SecretReference>,
 }
 
 pub fn is_marked(claim: &PersistentVolumeClaim) -> bool {
@@ -39,12 +44,18 @@ pub fn is_marked(claim: &PersistentVolumeClaim) -> bool {
 }
 
 impl Intent {
-    pub fn new(claim: &PersistentVolumeClaim, plan: &VolumePlan) -> Self {
+    pub fn new(
+        claim: &PersistentVolumeClaim,
+        plan: &VolumePlan,
+        secret: Option<SecretReference>,
+    ) -> Self {
         Self {
+            secret,
+            service: plan.class.service,
             version: VERSION,
             claim_uid: claim.uid().unwrap_or_default(),
             file_system_id: plan.class.file_system.clone(),
-            root: plan.root.to_string(),
+            root: plan.root.clone(),
             reuse: plan.reuse.is_some(),
         }
     }
@@ -70,7 +81,14 @@ impl Intent {
         } else {
             ClientToken::for_volume(pv)
         };
-        Abandoned { pv, file_system, token, is_shared: self.reuse }
+        Abandoned {
+            pv,
+            service: self.service,
+            root: &self.root,
+            file_system,
+            token,
+            is_shared: self.reuse,
+        }
     }
 }
 
@@ -137,8 +155,7 @@ pub async fn patch(
 mod tests {
     use super::*;
 
-    const FORMAT_1: &str =
-        r#"{"version":1,"claimUid":"1","fileSystemId":"fs-0123abcd","root":"/x","reuse":false}"#;
+    const FORMAT_1: &str = r#"{"version":1,"claimUid":"1","service":"efs","fileSystemId":"fs-0123abcd","root":"/x","reuse":false}"#;
 
     fn claim(uid: &str, record: &str) -> PersistentVolumeClaim {
         let metadata = json!({"uid": uid, "finalizers": [MARK], "annotations": {MARK: record}});

@@ -150,6 +150,10 @@ pub fn user(pv: &PersistentVolume) -> Option<User> {
         access_point: in_handle.or_else(in_options)?,
         claim: spec.claim_ref.as_ref().and_then(|it| it.namespace.clone().zip(it.name.clone())),
         has_delete_policy: has_delete_policy(pv),
+        has_secret: pv
+            .annotations()
+            .get(&format!("{DELETION_SECRET}-name"))
+            .is_some_and(|it| !it.is_empty()),
         is_due_for_deletion: duty(pv) == Some(Duty::Delete),
     })
 }

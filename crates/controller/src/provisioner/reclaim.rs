@@ -17,7 +17,8 @@ use super::failure::Failure;
 use super::pv::{self, DELETION_SECRET, Duty, FINALIZER};
 use super::secrets::{self, Subject};
 use super::{Context, claim};
-use crate::volumes::Deletion;
+use crate::metrics;
+use crate::volumes::{Deletion, VolumeError};
 
 const ADD: &str = "finalizers";
 const REMOVE: &str = "$deleteFromPrimitiveList/finalizers";
@@ -30,6 +31,7 @@ pub async fn reconcile(pv: Arc<PersistentVolume>, context: Arc<Context>) -> Acti
     let Err(failure) = advance(&pv.name_any(), &context).await else {
         return Action::await_change();
     };
+    metrics::count("delete", false);
     context.events.warning(&pv.object_ref(&()), "VolumeFailedDelete", failure.to_string());
     Action::requeue(context.retries.failed(&uid, &circumstances, false))
 }
@@ -50,20 +52,26 @@ async fn advance(name: &str, context: &Context) -> Result<(), Failure> {
                 Preconditions { uid: pv.uid(), resource_version: pv.resource_version() };
             let deleted = api.delete(name, &DeleteParams::default().preconditions(unchanged)).await;
             unless_gone(deleted).map_err(Failure::api("delete the PV"))?;
+            metrics::count("delete", true);
             patch_finalizer(&api, &pv, REMOVE).await
         }
     }
 }
 
+#[tracing::instrument(name = "delete", skip_all, fields(pv = pv.name_any()))]
 async fn delete_volume(pv: &PersistentVolume, context: &Context) -> Result<(), Failure> {
     let request = DeleteVolumeRequest {
         volume_id: pv::source(pv).map(|csi| csi.volume_handle.clone()).unwrap_or_default(),
         secrets: secrets::read(&context.client, deletion_secret(pv, context)?.as_ref()).await?,
     };
-    let deletion = context.volumes.delete(&request).await?;
-    if matches!(&deletion, Deletion::InUse { pv: user, .. } if *user == pv.name_any()) {
-        return Err(Failure::Waiting("the PV changed while its deletion waited".into()));
-    }
+    let deletion = match context.volumes.delete(&request).await {
+        Ok(Deletion::InUse { pv: user, .. }) | Err(VolumeError::InUse { pv: user, .. })
+            if user == pv.name_any() =>
+        {
+            return Err(Failure::Waiting("the PV changed while its deletion waited".into()));
+        }
+        outcome => outcome?,
+    };
     if let Some(reason) = deletion.warning() {
         context.events.warning(&pv.object_ref(&()), "VolumeKept", reason);
     }

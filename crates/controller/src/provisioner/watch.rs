@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use efs_runtime::health::{Health, Probe};
 use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt};
 use kube::runtime::controller::{Action, Config};
@@ -32,6 +33,7 @@ where
     /// work in hand and not the size of the cluster.
     pub fn start(
         client: &Client,
+        health: &Health,
         needs_us: fn(&K) -> bool,
         mut observe: impl FnMut(&Event<K>) + Send + 'static,
     ) -> Self {
@@ -41,15 +43,29 @@ where
         let events = watcher::watcher(Api::<K>::all(client.clone()), watcher::Config::default());
         let mut events =
             events.default_backoff().modify(|it| it.managed_fields_mut().clear()).boxed();
+        let (health, check) = (health.clone(), format!("watch of {}s", K::kind(&())));
         tokio::spawn(async move {
+            let mut is_listing = true;
             while let Some(event) = events.next().await {
                 let event = match event {
                     Ok(event) => event,
                     Err(error) => {
                         tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; retrying");
+                        // A watch that fails later may be quiet for long after it has recovered.
+                        if is_listing {
+                            health.report(Probe::Readiness, &check, Some(error.to_string()));
+                        }
                         continue;
                     }
                 };
+                match event {
+                    Event::Init => is_listing = true,
+                    Event::InitDone => {
+                        is_listing = false;
+                        health.report(Probe::Readiness, &check, None);
+                    }
+                    _ => {}
+                }
                 observe(&event);
                 let event = match event {
                     Event::Apply(object) if !needs_us(&object) => Event::Delete(object),

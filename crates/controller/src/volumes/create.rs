@@ -1,18 +1,18 @@
 //! From an order to an access point.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use csi_proto::csi::{Topology, Volume};
-use efs_core::ZONE_KEY;
-use efs_core::cloud::{AccessPoint, Creation, Lane, LifeCycle};
+use csi_proto::csi::Volume;
+use efs_core::access::Account;
+use efs_core::cloud::{AccessPoint, Creation, Lane, LifeCycle, Listed};
 use efs_core::handle::VolumeHandle;
 use efs_core::identity::Identity;
 use efs_core::ids::AccessPointId;
 use efs_core::plan::VolumePlan;
 
 use super::inventory::FileSystem;
-use super::{Order, VolumeError, Volumes};
+use super::{Order, VolumeError, Volumes, reach};
 
 /// Where a caller notes, so that it survives a crash, that something may exist for its order.
 #[tonic::async_trait]
@@ -48,22 +48,33 @@ impl Volumes {
     ) -> Result<Volume, VolumeError> {
         let plan = &order.plan;
         let _guard = self.enter(&plan.token)?;
-        let file_system = self.inventory.of(&plan.class.file_system);
+        let account = &order.access.account;
+        let file_system =
+            self.file_system(plan.class.service, account, &plan.class.file_system).await?;
         // Every read comes first, so that no failure can follow the one write.
         let made = async {
-            let topology = topology(order, &file_system).await?;
-            Ok((topology, self.find_or_make(plan, &file_system, journal).await?))
+            let topology = reach::topology(order, &file_system).await?;
+            let attributes = reach::attributes(order, &file_system).await?;
+            Ok((topology, attributes, self.find_or_make(plan, &file_system, journal).await?))
         };
-        let (accessible_topology, access_point) = made.await.map_err(|error| match error {
-            VolumeError::Mismatch { .. } => error,
-            _ if file_system.index().knows(&plan.token) => error.unsettled(),
-            _ => error,
-        })?;
+        let (accessible_topology, volume_context, access_point) =
+            made.await.map_err(|error| match error {
+                VolumeError::Mismatch { .. } => error,
+                _ if file_system.index().knows(&plan.token) => error.unsettled(),
+                _ => error,
+            })?;
+        if *account != Account::default() {
+            file_system.needs_secret.store(true, Ordering::Relaxed);
+        }
         tracing::info!(volume = plan.name, id = %access_point.id, root = access_point.root, "ready");
         Ok(Volume {
-            volume_id: VolumeHandle::write(&access_point.file_system, &access_point.id),
+            volume_id: VolumeHandle::write(
+                plan.class.service,
+                &access_point.file_system,
+                &access_point.id,
+            ),
             capacity_bytes: plan.capacity_of(&access_point),
-            volume_context: plan.attributes(),
+            volume_context,
             content_source: None,
             accessible_topology,
         })
@@ -72,7 +83,7 @@ impl Volumes {
     async fn find_or_make(
         &self,
         plan: &VolumePlan,
-        file_system: &Arc<FileSystem>,
+        file_system: &FileSystem,
         journal: &dyn Journal,
     ) -> Result<AccessPoint, VolumeError> {
         let mut own = self.look_up(file_system, &plan.token, Lane::Create).await?;
@@ -94,11 +105,22 @@ impl Volumes {
     async fn make(
         &self,
         plan: &VolumePlan,
-        file_system: &Arc<FileSystem>,
+        file_system: &FileSystem,
     ) -> Result<AccessPoint, VolumeError> {
         let was_in_doubt = file_system.index().in_doubt_since(&plan.token).is_some();
-        let identity = reserve(plan, file_system).await?;
-        match self.tagging.create(&*self.cloud, plan, identity).await {
+        let Some(identity) = reserve(plan, file_system).await? else {
+            // An earlier attempt may have taken the last number.
+            let (id, rule) = (&plan.class.file_system, plan.class.identity.clone());
+            return match file_system
+                .cloud()
+                .search(id, &plan.token, &plan.root, Lane::Create)
+                .await?
+            {
+                Some(found) => self.accept(plan, file_system, found).await,
+                None => Err(VolumeError::RangeFull { file_system: id.clone(), rule }),
+            };
+        };
+        match file_system.connection.tagging.create(file_system.cloud(), plan, identity).await {
             // For a minute AWS may answer a token with its first reply, whatever has happened since.
             Ok(Creation::Made(made)) if file_system.has_buried(&made.id) => {
                 file_system.index().forget(&plan.token);
@@ -135,11 +157,12 @@ impl Volumes {
         file_system: &FileSystem,
         id: AccessPointId,
     ) -> Result<AccessPoint, VolumeError> {
-        let found = self.cloud.describe_access_point(&id, Lane::Create).await?;
+        let found = file_system.describe(&id, Lane::Create).await?;
         let found = found.filter(|it| it.state != LifeCycle::Leaving);
         let found = found.ok_or(VolumeError::Unsteady(id))?;
         if found.file_system == plan.class.file_system {
-            file_system.index().record(found.listed(), Instant::now());
+            let listed = Listed { token: plan.token.clone(), ..found.listed() };
+            file_system.index().record(listed, Instant::now());
         } else {
             file_system.index().forget(&plan.token);
         }
@@ -166,26 +189,15 @@ impl Volumes {
     }
 }
 
-async fn reserve(plan: &VolumePlan, file_system: &FileSystem) -> Result<Identity, VolumeError> {
+async fn reserve(
+    plan: &VolumePlan,
+    file_system: &FileSystem,
+) -> Result<Option<Identity>, VolumeError> {
     let (rule, asked) = (&plan.class.identity, Instant::now());
     if let Some(identity) = file_system.index().reserve(&plan.token, rule) {
-        return Ok(identity);
+        return Ok(Some(identity));
     }
     // Others may have deleted access points since the last listing.
     file_system.list_since(asked, Lane::Create).await?;
-    file_system.index().reserve(&plan.token, rule).ok_or_else(|| VolumeError::RangeFull {
-        file_system: plan.class.file_system.clone(),
-        rule: rule.clone(),
-    })
-}
-
-async fn topology(order: &Order, file_system: &FileSystem) -> Result<Vec<Topology>, VolumeError> {
-    let class = &order.plan.class;
-    let zone = if class.enforce_zone_affinity { file_system.zone().await? } else { None };
-    let Some(zone) = zone else { return Ok(Vec::new()) };
-    let allows = |term: &Topology| term.segments.get(ZONE_KEY).is_none_or(|named| *named == zone);
-    if !order.requisite.is_empty() && !order.requisite.iter().any(allows) {
-        return Err(VolumeError::WrongZone { file_system: class.file_system.clone(), zone });
-    }
-    Ok(vec![Topology { segments: [(ZONE_KEY.to_owned(), zone)].into() }])
+    Ok(file_system.index().reserve(&plan.token, rule))
 }

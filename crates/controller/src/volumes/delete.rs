@@ -1,18 +1,20 @@
 //! Removing access points. The files behind them are never touched.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use csi_proto::csi::DeleteVolumeRequest;
+use efs_core::access::{Access, Account};
 use efs_core::cloud::{AccessPoint, CloudErrorKind, Lane};
 use efs_core::handle::{Service, VolumeHandle};
 use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
-use efs_core::input::BadInput;
+use efs_core::path::RootPath;
 use efs_core::tags;
 use efs_runtime::capability::required;
 use tokio::time::timeout;
 
 use super::inventory::FileSystem;
-use super::order::check_secrets;
+
 use super::{VolumeError, Volumes};
 
 const WAIT_FOR_SLOT: Duration = Duration::from_mins(2);
@@ -41,7 +43,9 @@ impl Deletion {
 /// A create that was begun for a claim that no longer wants it.
 pub struct Abandoned<'a> {
     pub pv: &'a str,
+    pub service: Service,
     pub file_system: &'a FileSystemId,
+    pub root: &'a RootPath,
     pub token: ClientToken,
     /// Whether it is a reuse token, which claims in other clusters hold too.
     pub is_shared: bool,
@@ -60,41 +64,69 @@ impl Volumes {
                 "nothing was deleted: the handle names no access point that AWS could have";
             return Ok(Deletion::LeftAlone(reason.into()));
         };
-        if handle.service == Service::S3Files {
-            let remedy = "this release cannot delete S3 Files access points";
-            return Err(BadInput::value("volume handle", text, remedy).into());
-        }
-        check_secrets(&request.secrets)?;
+        let Some(named) = handle.file_system_id() else {
+            let reason = "nothing was deleted: the handle names no file system that AWS could have";
+            return Ok(Deletion::LeftAlone(reason.into()));
+        };
+        let account = Access::parse(&request.secrets)?.account;
+        let file_system = self.file_system(handle.service, &account, &named).await?;
 
         let slot = timeout(WAIT_FOR_SLOT, self.delete_slots.acquire()).await;
         let _slot = slot.map_err(|_| VolumeError::Backlog)?;
-        let named = handle.file_system_id();
-        let Some(found) = self.cloud.describe_access_point(&id, Lane::Delete).await? else {
-            let may_lag = named.is_some_and(|named| self.inventory.of(&named).may_lag(&id));
-            return if may_lag { Err(VolumeError::Unsteady(id)) } else { Ok(Deletion::Gone) };
+        let Some(found) = file_system.describe(&id, Lane::Delete).await? else {
+            // The sidecar goes on without a secret that it cannot read, and the wrong account
+            // knows nothing of the access point.
+            let is_abroad = file_system.needs_secret.load(Ordering::Relaxed)
+                || self.users.of(&id).iter().any(|user| user.has_secret);
+            return match id {
+                id if is_abroad && request.secrets.is_empty() => {
+                    Err(VolumeError::SecretMissing(id))
+                }
+                id if file_system.may_lag(&id) => Err(VolumeError::Unsteady(id)),
+                _ => Ok(Deletion::Gone),
+            };
         };
-        if named.as_ref() != Some(&found.file_system) {
-            let (named, actual) = (handle.host, found.file_system);
-            return Err(VolumeError::WrongFileSystem { id, named, actual });
+        if named != found.file_system {
+            return Err(VolumeError::WrongFileSystem { id, named, actual: found.file_system });
+        }
+        if self.policy.deletes_data {
+            return Err(VolumeError::CannotDeleteData(id));
         }
         let _guard = self.enter(&found.token)?;
-        self.remove_if_unused(&self.inventory.of(&found.file_system), &found).await
+        match self.remove_if_unused(&file_system, &found).await? {
+            // With no PV on its way out, the caller's own is the one in use, or our watch lags.
+            Deletion::InUse { id, pv }
+                if !self.users.of(&id).iter().any(|it| it.is_due_for_deletion) =>
+            {
+                Err(VolumeError::InUse { id, pv })
+            }
+            deletion => Ok(deletion),
+        }
     }
 
     /// Removes whatever the create made. Success means that nothing of it is left, or can appear.
-    pub async fn abandon(&self, create: &Abandoned<'_>) -> Result<Deletion, VolumeError> {
+    pub async fn abandon(
+        &self,
+        create: &Abandoned<'_>,
+        account: &Account,
+    ) -> Result<Deletion, VolumeError> {
         let _guard = self.enter(&create.token)?;
-        let file_system = self.inventory.of(create.file_system);
+        let file_system = self.file_system(create.service, account, create.file_system).await?;
         match self.inventory.settle(&file_system, &create.token).await {
             Err(error) if error.kind == CloudErrorKind::FileSystemNotFound => {
                 return Ok(Deletion::Gone);
             }
             settled => settled?,
         }
-        let Some(found) = self.look_up(&file_system, &create.token, Lane::Delete).await? else {
-            return Ok(Deletion::Gone);
-        };
-        let names_this_claim = found.root.contains(create.pv.trim_start_matches("pvc-"))
+        let mut found = self.look_up(&file_system, &create.token, Lane::Delete).await?;
+        if found.is_none() {
+            found = file_system
+                .cloud()
+                .search(create.file_system, &create.token, create.root, Lane::Delete)
+                .await?;
+        }
+        let Some(found) = found else { return Ok(Deletion::Gone) };
+        let names_this_claim = ClientToken::for_volume(create.pv).is_named_in(&found.root)
             || found.tags.get(tags::PV).is_some_and(|pv| pv == create.pv);
         if create.is_shared && !names_this_claim {
             let doubt =
@@ -122,7 +154,7 @@ impl Volumes {
         file_system: &FileSystem,
         found: &AccessPoint,
     ) -> Result<(), VolumeError> {
-        let deleted = self.cloud.delete_access_point(&found.id).await;
+        let deleted = file_system.cloud().delete_access_point(&found.id).await;
         match &deleted {
             Ok(()) => file_system.bury(found),
             // It has been seen, so from now on "not found" means that it is gone.

@@ -10,6 +10,25 @@ use tonic::Code;
 pub enum VolumeError {
     #[error(transparent)]
     BadInput(#[from] BadInput),
+    /// Bad input that an edit elsewhere than in the class can mend.
+    #[error(transparent)]
+    Reference(BadInput),
+    #[error("the API server did not answer: {0}")]
+    Kubernetes(String),
+    #[error("{0} has no available mount target; create one in each zone that has nodes")]
+    NoMountTarget(FileSystemId),
+    #[error(
+        "access point {0} was made with a provisioner secret, and this request came without one; \
+         restore the secret"
+    )]
+    SecretMissing(AccessPointId),
+    #[error("PV {pv} is still bound to access point {id}")]
+    InUse { id: AccessPointId, pv: String },
+    #[error(
+        "--delete-access-point-root-dir is set, but this release cannot remove files, so access \
+         point {0} was kept; turn it off to delete the access point and keep the files"
+    )]
+    CannotDeleteData(AccessPointId),
     #[error("another call is working on this volume")]
     InFlight,
     #[error("too many deletes are waiting")]
@@ -37,7 +56,7 @@ pub enum VolumeError {
     #[error(
         "the handle puts access point {id} on {named}, but it is on {actual}; it was not deleted"
     )]
-    WrongFileSystem { id: AccessPointId, named: String, actual: FileSystemId },
+    WrongFileSystem { id: AccessPointId, named: FileSystemId, actual: FileSystemId },
     #[error("cannot record the work on the claim: {0}")]
     Journal(String),
     #[error("{error}{}", remedy(error))]
@@ -55,14 +74,20 @@ impl VolumeError {
     /// made, and forgets the volume when its claim goes.
     pub fn code(&self) -> Code {
         match self {
-            Self::BadInput(_) => Code::InvalidArgument,
+            Self::BadInput(_) | Self::Reference(_) => Code::InvalidArgument,
             Self::InFlight | Self::Predecessor { .. } => Code::Aborted,
-            Self::Backlog | Self::Unsteady(_) | Self::Journal(_) | Self::Unsettled(_) => {
-                Code::Unavailable
-            }
+            Self::Backlog
+            | Self::Kubernetes(_)
+            | Self::Unsteady(_)
+            | Self::Journal(_)
+            | Self::Unsettled(_) => Code::Unavailable,
             Self::Mismatch { .. } => Code::AlreadyExists,
             Self::RangeFull { .. } | Self::WrongZone { .. } => Code::ResourceExhausted,
-            Self::WrongFileSystem { .. } => Code::FailedPrecondition,
+            Self::WrongFileSystem { .. }
+            | Self::NoMountTarget(_)
+            | Self::SecretMissing(_)
+            | Self::InUse { .. }
+            | Self::CannotDeleteData(_) => Code::FailedPrecondition,
             Self::Cloud { error } => match error.kind {
                 Kind::Throttled | Kind::Transient | Kind::AccessPointNotFound => Code::Unavailable,
                 // The code that aws-efs-csi-driver gives, and that users' alerts look for.
@@ -85,12 +110,12 @@ impl VolumeError {
 
 fn remedy(error: &CloudError) -> &'static str {
     match error.kind {
-        Kind::Denied => "; allow this action in the controller's IAM role",
+        Kind::Denied => "; allow this action for that identity",
         Kind::Unauthenticated => {
-            "; give the controller's ServiceAccount an IAM role, through IRSA or Pod Identity"
+            "; the controller needs an IAM role, through IRSA or Pod Identity, and sts:AssumeRole on any awsRoleArn"
         }
         Kind::FileSystemNotFound => {
-            "; set fileSystemId to a file system in the controller's account and region"
+            "; set fileSystemId to a file system in the controller's account and region, or the provisioner secret's"
         }
         Kind::QuotaExceeded => {
             "; delete unused volumes, ask AWS to raise the quota, or use another file system"

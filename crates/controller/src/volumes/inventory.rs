@@ -1,33 +1,55 @@
 //! One index of access points for each file system, and when to list it again.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use efs_core::cloud::{AccessPoint, Cloud, CloudError, Lane};
+use efs_core::cloud::{AccessPoint, Cloud, CloudError, Lane, MountTarget};
 use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
 use efs_core::index::AccessPointIndex;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 use tokio::time::sleep_until;
 
+use super::accounts::Connection;
+
 /// Others may allocate on the same file system, so a listing is believed only briefly: for as
 /// long as makes listing a small share of our calls.
 const SHELF_LIFE_PER_PAGE: Duration = Duration::from_secs(3);
 const MAX_PAGES_COUNTED: u32 = 10;
+const MOUNT_TARGETS_SHELF_LIFE: Duration = Duration::from_secs(30);
 const REMEMBER_DELETED: Duration = Duration::from_mins(2);
 
 pub struct Inventory {
-    cloud: Arc<dyn Cloud>,
     settle_time: Duration,
     /// From when on a listing shows all that our predecessors did.
     settled_at: Mutex<Instant>,
-    file_systems: Mutex<HashMap<FileSystemId, Arc<FileSystem>>>,
+    file_systems: Mutex<HashMap<FileSystemId, Arc<Knowledge>>>,
 }
 
+/// A file system as one client reaches it. What is known of it is common to all clients, since
+/// two roles must not hand out one GID.
+#[derive(Clone)]
 pub struct FileSystem {
+    pub connection: Arc<Connection>,
+    knowledge: Arc<Knowledge>,
+}
+
+impl Deref for FileSystem {
+    type Target = Knowledge;
+
+    fn deref(&self) -> &Knowledge {
+        &self.knowledge
+    }
+}
+
+pub struct Knowledge {
     id: FileSystemId,
-    cloud: Arc<dyn Cloud>,
+    /// Whether a volume was made on it with a secret's role or region.
+    pub needs_secret: AtomicBool,
+    mount_targets: AsyncMutex<Option<(Instant, Vec<MountTarget>)>>,
     settle_time: Duration,
     index: Mutex<AccessPointIndex>,
     listed: Mutex<Option<Listing>>,
@@ -46,9 +68,9 @@ struct Listing {
 }
 
 impl Inventory {
-    pub fn new(cloud: Arc<dyn Cloud>, settle_time: Duration) -> Self {
+    pub fn new(settle_time: Duration) -> Self {
         let settled_at = Mutex::new(Instant::now());
-        Self { cloud, settle_time, settled_at, file_systems: Mutex::default() }
+        Self { settle_time, settled_at, file_systems: Mutex::default() }
     }
 
     pub fn expect_stragglers(&self) {
@@ -61,16 +83,27 @@ impl Inventory {
         settled_at
     }
 
-    pub fn of(&self, id: &FileSystemId) -> Arc<FileSystem> {
+    pub fn counts(&self) -> Vec<(FileSystemId, usize)> {
+        let file_systems = self.file_systems.lock();
+        let listed = file_systems.values().filter(|it| it.listed.lock().is_some());
+        listed.map(|it| (it.id.clone(), it.index.lock().count())).collect()
+    }
+
+    pub fn of(&self, id: &FileSystemId, connection: Arc<Connection>) -> FileSystem {
+        FileSystem { connection, knowledge: self.knowledge_of(id) }
+    }
+
+    fn knowledge_of(&self, id: &FileSystemId) -> Arc<Knowledge> {
         let mut file_systems = self.file_systems.lock();
         if let Some(known) = file_systems.get(id) {
             return known.clone();
         }
         // Ids that name nothing must not pile up.
-        file_systems.retain(|_, it| Arc::strong_count(it) > 1 || !it.index().is_unused());
-        let new = FileSystem {
+        file_systems.retain(|_, it| Arc::strong_count(it) > 1 || !it.index.lock().is_unused());
+        let new = Knowledge {
             id: id.clone(),
-            cloud: self.cloud.clone(),
+            needs_secret: AtomicBool::default(),
+            mount_targets: AsyncMutex::default(),
             settle_time: self.settle_time,
             index: Mutex::default(),
             listed: Mutex::default(),
@@ -83,7 +116,7 @@ impl Inventory {
     }
 
     /// Makes the index fit to allocate from. Under steady load nobody waits for this.
-    pub async fn freshen(&self, file_system: &Arc<FileSystem>) -> Result<(), CloudError> {
+    pub async fn freshen(&self, file_system: &FileSystem) -> Result<(), CloudError> {
         let settled_at = self.settled().await;
         let listed = file_system.listed.lock().filter(|listing| listing.began >= settled_at);
         match listed {
@@ -116,6 +149,33 @@ impl Inventory {
 }
 
 impl FileSystem {
+    pub fn cloud(&self) -> &dyn Cloud {
+        &*self.connection.cloud
+    }
+
+    pub async fn describe(
+        &self,
+        id: &AccessPointId,
+        lane: Lane,
+    ) -> Result<Option<AccessPoint>, CloudError> {
+        self.cloud().describe_access_point(id, &self.id, lane).await
+    }
+
+    pub async fn mount_targets(&self) -> Result<Vec<MountTarget>, CloudError> {
+        let mut known = self.mount_targets.lock().await;
+        match &*known {
+            Some((at, targets))
+                if at.elapsed() < MOUNT_TARGETS_SHELF_LIFE && !targets.is_empty() =>
+            {
+                Ok(targets.clone())
+            }
+            _ => Ok(known
+                .insert((Instant::now(), self.cloud().mount_targets(&self.id).await?))
+                .1
+                .clone()),
+        }
+    }
+
     pub fn index(&self) -> MutexGuard<'_, AccessPointIndex> {
         self.index.lock()
     }
@@ -139,10 +199,10 @@ impl FileSystem {
     }
 
     pub async fn zone(&self) -> Result<Option<String>, CloudError> {
-        self.zone.get_or_try_init(|| self.cloud.zone_of(&self.id)).await.cloned()
+        self.zone.get_or_try_init(|| self.cloud().zone_of(&self.id)).await.cloned()
     }
 
-    pub fn refresh_in_background(self: &Arc<Self>) {
+    pub fn refresh_in_background(&self) {
         if self.lister.try_lock().is_ok() {
             let (this, now) = (self.clone(), Instant::now());
             tokio::spawn(async move {
@@ -164,7 +224,7 @@ impl FileSystem {
             return Err(error.clone());
         }
         let began = Instant::now();
-        let listing = self.cloud.list_access_points(&self.id, lane).await;
+        let listing = self.cloud().list_access_points(&self.id, lane).await;
         let listing =
             listing.inspect_err(|it| *last_failure = Some((Instant::now(), it.clone())))?;
         let pages = u32::try_from(listing.len() / 1000 + 1).unwrap_or(u32::MAX);

@@ -1,41 +1,55 @@
 //! A CSI request, checked in full before anything is made.
 
-use std::collections::BTreeMap;
-
 use csi_proto::csi::volume_content_source::Type as Source;
 use csi_proto::csi::{CapacityRange, CreateVolumeRequest, Topology, VolumeCapability};
-use efs_core::input::{BadInput, Parameters};
+use efs_core::access::Access;
+use efs_core::class::VolumeClass;
+use efs_core::input::BadInput;
 use efs_core::mount::MountOptions;
 use efs_core::plan::VolumePlan;
+use efs_core::reference::Reference;
 use efs_runtime::capability::{Usage, missing_field, required};
 
-use super::Volumes;
+use super::{VolumeError, Volumes, reference};
 
 pub struct Order {
     pub plan: VolumePlan,
+    pub access: Access,
     /// Where the volume must be reachable from: one of these, or anywhere if there are none.
     pub requisite: Vec<Topology>,
     pub warnings: Vec<String>,
 }
 
 impl Volumes {
-    pub fn order(&self, request: &CreateVolumeRequest) -> Result<Order, BadInput> {
+    pub async fn order(&self, request: &CreateVolumeRequest) -> Result<Order, VolumeError> {
         let name = required("name", &request.name)?;
         if request.volume_capabilities.is_empty() {
-            return Err(missing_field("volume_capabilities"));
+            return Err(missing_field("volume_capabilities").into());
         }
         let mut warnings = Vec::new();
         for capability in &request.volume_capabilities {
             check_capability(capability, &mut warnings)?;
         }
         check_is_empty_volume(request)?;
-        check_secrets(&request.secrets)?;
+        let access = Access::parse(&request.secrets)?;
+        if let Some(region) = &access.account.region {
+            let is_home = region == self.accounts.home_region();
+            request
+                .volume_capabilities
+                .iter()
+                .try_for_each(|it| check_region(it, region, is_home))?;
+        }
         let bytes = requested_bytes(request.capacity_range.unwrap_or_default())?;
-        let plan = VolumePlan::new(name, bytes, &request.parameters, &self.tag_policy)?;
+        let referenced = match Reference::in_class(&request.parameters)? {
+            Some(it) => Some(reference::follow(self.kubernetes.as_ref(), &it).await?),
+            None => None,
+        };
+        let class = VolumeClass::parse(&request.parameters, referenced)?;
+        let plan = VolumePlan::new(name, bytes, class, &self.policy.tags)?;
         warnings.dedup();
         warnings.extend(plan.class.warnings.iter().cloned());
         let requisite = request.accessibility_requirements.clone().unwrap_or_default().requisite;
-        Ok(Order { plan, requisite, warnings })
+        Ok(Order { plan, access, requisite, warnings })
     }
 }
 
@@ -56,17 +70,20 @@ pub fn check_capability(
     Ok(())
 }
 
-/// Acting in our own account on a request that names another would hit the wrong resources.
-pub(super) fn check_secrets(secrets: &BTreeMap<String, String>) -> Result<(), BadInput> {
-    let mut secrets = Parameters::new(secrets);
-    for key in ["awsRoleArn", "region"] {
-        if secrets.text(key).is_ok_and(|value| value.is_none()) {
-            continue;
-        }
-        let remedy = "this release works in the controller's own account and region only";
-        return Err(BadInput::value("provisioner secret key", key, remedy));
+/// Nodes read no secrets, so they learn a volume's region from its mount options alone.
+fn check_region(
+    capability: &VolumeCapability,
+    region: &str,
+    is_home: bool,
+) -> Result<(), BadInput> {
+    let flags = &Usage::of(capability)?.mount.mount_flags;
+    if MountOptions::parse(flags, &mut Vec::new())?.get("region").map_or(is_home, |it| it == region)
+    {
+        return Ok(());
     }
-    Ok(())
+    let remedy =
+        format!("the provisioner secret puts the file system in {region}; add region={region}");
+    Err(BadInput::value("mountOptions", &flags.join(","), remedy))
 }
 
 /// Handing out an empty volume in place of a copy would look like lost data.

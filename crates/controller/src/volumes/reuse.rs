@@ -17,7 +17,7 @@ impl Volumes {
         lane: Lane,
     ) -> Result<Option<AccessPoint>, VolumeError> {
         let Some(id) = file_system.index().find(token).cloned() else { return Ok(None) };
-        match self.cloud.describe_access_point(&id, lane).await? {
+        match file_system.describe(&id, lane).await? {
             Some(found) if found.state != LifeCycle::Leaving => Ok(Some(found)),
             None if file_system.may_lag(&id) => Err(VolumeError::Unsteady(id)),
             _ => {

@@ -97,6 +97,18 @@ async fn access_points_name_their_claims_where_iam_allows() {
 }
 
 #[tokio::test]
+async fn a_classs_tags_take_the_claims_names_and_outrank_the_flag() {
+    let driver = Driver::with_flags(&["--tags=owner:nobody"]).await;
+    driver.configure(|aws| aws.policy = Policy::AllowAll);
+    let class = [
+        ("tagSpecification_1", "owner=${.PVC.namespace}"),
+        ("TagSpecification_x", "Name = a=${.PVC.name}"),
+    ];
+    let tags = driver.made_by(request_for("team/data", "pvc-1", &class)).await.tags;
+    assert_eq!((&*tags["owner"], &*tags["Name"]), ("team", "a=data"));
+}
+
+#[tokio::test]
 async fn under_the_managed_policy_our_tags_are_dropped_with_one_warning() {
     let driver = Driver::start().await;
     driver.create_many(0..5, &[]).await;
@@ -190,6 +202,8 @@ async fn zone_affinity_pins_a_one_zone_volume_and_refuses_other_zones() {
 #[rstest]
 #[case("--tags=role:arn:aws:x", "several colons")]
 #[case("--endpoint=/csi.sock", "unix://PATH")]
+#[case("--delete-access-point-root=true", "--delete-access-point-root-dir")]
+#[case("--http-endpoint=3301", "use HOST:PORT or :PORT")]
 #[case("--leader-election", "add --builtin-provisioner")]
 #[tokio::test]
 async fn a_bad_flag_stops_the_start(#[case] flag: &str, #[case] expected: &str) {

@@ -35,10 +35,11 @@ impl Driver {
 
     pub async fn with_flags(flags: &[&str]) -> Self {
         let aws = Simulator::default();
-        aws.state().add_file_system(FileSystem { id: FS.into(), zone: None });
+        aws.state().add_file_system(FileSystem { id: FS.into(), ..FileSystem::default() });
         aws.state().add_file_system(FileSystem {
             id: ONE_ZONE_FS.into(),
             zone: Some("us-east-1a".into()),
+            ..FileSystem::default()
         });
         let address = aws.serve(([127, 0, 0, 1], 0).into()).await.unwrap();
         let directory = tempfile::tempdir().unwrap();
@@ -50,6 +51,25 @@ impl Driver {
     pub async fn kill_and_restart(&mut self) {
         self.process.kill().await.unwrap();
         (self.process, self.channel) = launch(self.address, &self.directory, &self.flags).await;
+    }
+
+    pub fn terminate(&self) {
+        let id = self.process.id().unwrap().to_string();
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", "kill $0", &id])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub async fn exit_status(&mut self) -> std::process::ExitStatus {
+        self.process.wait().await.unwrap()
+    }
+
+    pub fn socket(&self) -> std::path::PathBuf {
+        self.directory.path().join("csi.sock")
     }
 
     pub fn client(&self) -> ControllerClient<Channel> {
@@ -86,7 +106,10 @@ impl Driver {
     /// The access point that a successful create gives.
     pub async fn made_by(&self, request: CreateVolumeRequest) -> AccessPoint {
         let handle = self.create(request).await.unwrap().volume_id;
-        self.access_points().into_iter().find(|it| handle_of(it) == handle).expect("it exists")
+        self.access_points()
+            .into_iter()
+            .find(|it| handle.ends_with(&handle_of(it)))
+            .expect("it exists")
     }
 
     /// Asserts that a create fails with `code` and makes nothing, and returns the message.
@@ -99,7 +122,11 @@ impl Driver {
     }
 
     pub async fn delete(&self, handle: &str) -> Result<(), Status> {
-        let request = DeleteVolumeRequest { volume_id: handle.into(), ..Default::default() };
+        self.delete_with(handle, &[]).await
+    }
+
+    pub async fn delete_with(&self, handle: &str, secret: &[(&str, &str)]) -> Result<(), Status> {
+        let request = DeleteVolumeRequest { volume_id: handle.into(), secrets: map(secret) };
         self.client().delete_volume(request).await.map(drop)
     }
 

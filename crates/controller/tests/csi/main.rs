@@ -1,8 +1,11 @@
 //! The controller as a plain CSI server: the real program and the real SDK, against the simulator.
 
+mod accounts;
 mod classes;
 mod failures;
 mod gids;
 mod harness;
+mod operations;
 mod reuse;
+mod s3_files;
 mod sanity;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use super::NodeFacts;
 use crate::input::{BadInput, Parameters};
 use crate::path;
 
@@ -15,7 +16,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    pub fn parse(map: &BTreeMap<String, String>, zone: Option<&str>) -> Result<Self, BadInput> {
+    pub fn parse(map: &BTreeMap<String, String>, node: &NodeFacts) -> Result<Self, BadInput> {
         let mut attributes = Parameters::new(map);
         let address = attributes.optional("mounttargetip", |text| {
             text.parse::<IpAddr>().map_err(|_| "use an IPv4 or IPv6 address".into())
@@ -25,7 +26,12 @@ impl Attributes {
                 .map_err(|_| "use a JSON object from zone names to IP addresses".into())
         })?;
         let nearest = by_zone.and_then(|targets| {
-            zone.and_then(|zone| targets.get(zone)).or(targets.values().next()).copied()
+            // Zone names differ between accounts, and zone ids do not.
+            let own = [&node.zone_id, &node.zone]
+                .into_iter()
+                .flatten()
+                .find_map(|zone| targets.get(zone));
+            own.or(targets.values().next()).copied()
         });
         let parsed = Self {
             encrypt_in_transit: attributes.boolean("encryptInTransit")?.unwrap_or(true),
@@ -37,7 +43,7 @@ impl Attributes {
             })?,
         };
         attributes.text("storage.kubernetes.io/csiProvisionerIdentity")?;
-        attributes.skip_prefixed("csi.storage.k8s.io/");
+        attributes.prefixed("csi.storage.k8s.io/");
         // A misspelt attribute may be one that protects the data, so it is not passed over.
         match attributes.unknown().next() {
             None => Ok(parsed),

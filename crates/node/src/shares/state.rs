@@ -1,6 +1,6 @@
 //! The state directory: `mounts/KEY` is a shared mount, and `targets/HASH.json` a bind of one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -55,6 +55,11 @@ impl StateDir {
 
     pub fn targets(&self) -> Vec<PathBuf> {
         self.keys_by_target.lock().keys().cloned().collect()
+    }
+
+    pub fn counts(&self) -> (usize, usize) {
+        let keys_by_target = self.keys_by_target.lock();
+        (keys_by_target.values().collect::<HashSet<_>>().len(), keys_by_target.len())
     }
 
     pub fn has_other_targets(&self, key: &str, except: &Path) -> bool {

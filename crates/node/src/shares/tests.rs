@@ -29,6 +29,7 @@ impl Mounter for FakeHost {
     async fn mount(&self, spec: &MountSpec, at: &Path) -> io::Result<()> {
         match spec.source.as_str() {
             "fs-fails:/" => return Err(io::Error::other("access denied by server")),
+            _ if spec.options.has("mounttargetip") => return Err(io::Error::other("no route")),
             "fs-lies:/" => {}
             "fs-hangs:/" => {
                 self.is_hanging.notify_one();
@@ -177,4 +178,14 @@ async fn reads_format_1_and_refuses_a_later_one() {
     std::fs::write(&record, r#"{"version":2}"#).unwrap();
     let error = SharedMounts::open(node.host.clone(), &node.path("state")).await.err().unwrap();
     assert!(error.to_string().contains("format 2") && record.exists(), "{error}");
+}
+
+#[tokio::test]
+async fn a_dead_mount_target_address_gives_way_to_the_name() {
+    let (node, handle) = (Node::new(), &VolumeHandle::parse("fs-1").unwrap());
+    let attributes = &[("mounttargetip".into(), "192.0.2.1".into())].into();
+    let request = MountRequest { handle, attributes, options: &[], read_only: false };
+    let pinned = MountSpec::new(&request, &NodeFacts::default(), &mut Vec::new()).unwrap();
+    node.start_plugin().await.publish(&node.path("a"), &pinned).await.unwrap();
+    assert_eq!(node.counts(), [2, 1, 1]);
 }

@@ -43,7 +43,7 @@ pub fn enter(lab: &Path, index: usize, is_rooted: bool) -> anyhow::Result<()> {
     Err(command.arg(lab).arg(index.to_string()).exec().into())
 }
 
-/// Gives the node its own view of the kernel's settings, and its own `/var/lib` and `/run`.
+/// Gives the node its own view of the kernel's settings, and its own `/etc`, `/var` and `/run`.
 pub(super) fn contain(lab: &Path, home: &Path, name: &str) -> anyhow::Result<()> {
     rustix::system::sethostname(name.as_bytes())?;
     remount_sys()?;
@@ -59,11 +59,20 @@ pub(super) fn contain(lab: &Path, home: &Path, name: &str) -> anyhow::Result<()>
     }
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
 
+    mount("-t tmpfs tmpfs /run")?;
+    // Kubelet creates the directories that pods ask for there.
+    for directory in ["etc", "var"] {
+        let (upper, work) = (format!("/run/{directory}.upper"), format!("/run/{directory}.work"));
+        [&upper, &work].into_iter().try_for_each(fs::create_dir)?;
+        mount(&format!(
+            "-t overlay overlay -o lowerdir=/{directory},upperdir={upper},workdir={work} /{directory}"
+        ))?;
+    }
     for directory in ["var/lib", "var/log"] {
         fs::create_dir_all(home.join(directory))?;
         mount_bind(home.join(directory), Path::new("/").join(directory))?;
     }
-    mount("-t tmpfs tmpfs /run")?;
+
     fs::create_dir("/run/efs-sim")?;
     mount_bind(lab.join("sim"), "/run/efs-sim")?;
     mount("--make-rshared /")

@@ -1,16 +1,16 @@
 //! The places that a program can come from.
 
+use std::fmt;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{env, fmt};
 
 use anyhow::{Context, ensure};
 
-use crate::is_root;
 use crate::shell::{Run, words};
+use crate::{host_architecture, is_root};
 
 /// Where under the cache the sources put programs.
 pub const BIN_DIRS: [&str; 5] =
@@ -34,7 +34,10 @@ impl Source {
         match self {
             Self::Installed(package) => {
                 ensure!(is_root(), "run `sudo apt-get install {package}`");
-                apt(cache)?.args(["install", "-y", "--no-install-recommends", package]).read()?;
+                apt(cache)?
+                    .args(["install", "-y", "--no-install-recommends"])
+                    .args(package.split(' '))
+                    .read()?;
             }
             Self::Unpacked(package) => {
                 apt(cache)?.args(["download", package]).current_dir(&scratch).read()?;
@@ -100,8 +103,7 @@ fn apt(cache: &Path) -> anyhow::Result<Command> {
 }
 
 fn url(template: &str, version: &str) -> String {
-    let architecture = if env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" };
-    template.replace("VERSION", version).replace("ARCH", architecture)
+    template.replace("VERSION", version).replace("ARCH", host_architecture())
 }
 
 /// Leaves the verified program at `directory/name`.

@@ -1,8 +1,7 @@
 //! A proxy in front of both the API server and AWS, which stops the controller's Nth step.
 
-use std::fs::File;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use efs_lab::Lab;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
 use tokio::task::JoinHandle;
 
 /// Less than the controller's `--settle-time`.
@@ -49,26 +48,19 @@ struct Trap {
 impl Gate {
     /// Listens in the lab's network, where `api_server` speaks plain HTTP.
     pub fn start(lab: &Lab, api_server: SocketAddr) -> Result<Self> {
-        let (network, aws) = (File::open(lab.proc_dir().join("ns/net"))?, lab.aws_address());
-        let (started, gate) = mpsc::channel();
+        let listener = lab.listen()?;
+        let (address, aws) = (listener.local_addr()?, lab.aws_address());
+        let gate =
+            Self { address, trap: Arc::default(), straggler: Arc::default(), api_server, aws };
+        let routes = Router::new().fallback(pass).with_state(gate.clone());
+        let network = lab.network()?;
         std::thread::spawn(move || {
-            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+            network.enter()?;
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-                let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-                let gate = Self {
-                    address: listener.local_addr()?,
-                    trap: Arc::default(),
-                    straggler: Arc::default(),
-                    api_server,
-                    aws,
-                };
-                started.send(gate.clone())?;
-                anyhow::Ok(
-                    axum::serve(listener, Router::new().fallback(pass).with_state(gate)).await?,
-                )
+                anyhow::Ok(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await?)
             })
         });
-        Ok(gate.recv()?)
+        Ok(gate)
     }
 
     /// The receiver hears which request was stopped. That request is never answered.
@@ -96,7 +88,7 @@ impl Gate {
     }
 
     async fn forward(self, mut request: Request) -> Response {
-        let is_for_aws = request.uri().path().starts_with("/2015-02-01");
+        let is_for_aws = !request.uri().path().starts_with("/api");
         let upstream = if is_for_aws { self.aws } else { self.api_server };
         *request.uri_mut() = format!("http://{upstream}{}", request.uri()).parse().unwrap();
         match Client::builder(TokioExecutor::new()).build_http().request(request).await {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use efs_lab::objects::{With, claim, class};
 use efs_lab::shell::{wait_for, wait_until};
 use efs_lab::{Driver, FILE_SYSTEM, Lab, Tier};
-use efs_sim::{Effect, Fault, Operation, Policy, Seed, Settings};
+use efs_sim::{Effect, Fault, FileSystem, Operation, Place, Policy, Seed, Settings};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -268,4 +268,37 @@ fn a_pv_switched_to_retain_while_its_deletion_waits_is_kept() -> Result<()> {
     assert_eq!(lab.get(&format!("pv {volume}"))?["status"]["phase"], "Released");
     assert_eq!(lab.aws()?.access_points.len(), 1);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_half_made_s3_files_volume_in_another_account_is_removed_without_its_class() -> Result<()> {
+    let (mut scene, role) = (Scene::start(&json!({}))?, "arn:aws:iam::444455556666:role/storage");
+    let place = Place { account: Some("444455556666".into()), region: None, is_s3_files: true };
+    let file_system =
+        scene.lab.add_file_system_like(FileSystem { place, ..FileSystem::default() })?;
+    let roles = [(role.into(), None)].into();
+    scene.lab.configure_aws(&Settings {
+        policy: Policy::AllowAll,
+        roles,
+        ..Settings::default()
+    })?;
+    scene.lab.kubectl(&format!(
+        "create secret generic x-account -n kube-system --from-literal=awsRoleArn={role}"
+    ))?;
+    scene.lab.apply(&class("abroad", &file_system).with(json!({"parameters": {
+        "provisioningMode": "s3files-ap",
+        "csi.storage.k8s.io/provisioner-secret-name": "x-account",
+        "csi.storage.k8s.io/provisioner-secret-namespace": "kube-system",
+    }})))?;
+    // After the call to STS and the mark.
+    let killed_at =
+        scene.kill_at(2, Fate::TakesEffect, |lab| lab.apply(&claim("data", "abroad")))?;
+    assert_eq!(
+        (killed_at.as_deref(), scene.lab.aws()?.access_points.len()),
+        (Some("PUT /access-points"), 1)
+    );
+    scene.lab.kubectl("delete storageclass abroad")?;
+    delete(&scene.lab, "data")?;
+    scene.recover("abroad", 0)
 }

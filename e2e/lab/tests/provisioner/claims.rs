@@ -210,3 +210,39 @@ fn every_access_mode_and_any_size_binds_and_keeps_no_mark() -> Result<()> {
     }
     Ok(())
 }
+
+#[rstest]
+#[case("configmap", "fileSystemIdConfigRef")]
+#[case("secret generic", "fileSystemIdSecretRef")]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_class_can_name_its_file_system_by_reference(
+    #[case] kind: &str,
+    #[case] key: &str,
+) -> Result<()> {
+    let (file_system, name) = (LAB.add_file_system(None)?, key.to_lowercase());
+    LAB.kubectl(&format!(
+        "create role {name} --verb=get --resource=configmaps,secrets --resource-name={name}"
+    ))?;
+    LAB.kubectl(&format!(
+        "create rolebinding {name} --role={name} --serviceaccount=kube-system:efs-csi-controller-sa"
+    ))?;
+    let by_reference = |class_name: &str, field| {
+        let parameters =
+            json!({"parameters": {"fileSystemId": null, key: format!("default/{name}/{field}")}});
+        LAB.apply_all(&[class(class_name, "").with(parameters), claim(class_name, class_name)])
+    };
+    by_reference(&name, "id")?;
+    assert!(
+        LAB.event(&name, "ProvisioningFailed")?.contains(&format!("{key} \"default/{name}/id\""))
+    );
+    LAB.kubectl(&format!(
+        "create {kind} {name} --from-literal=id={file_system} --from-literal=password=hunter2"
+    ))?;
+    LAB.bound_volume(&name)?;
+    assert_eq!(access_points(&file_system)?.len(), 1);
+
+    by_reference(&format!("{name}-wrong"), "password")?;
+    let message = LAB.event(&format!("{name}-wrong"), "ProvisioningFailed")?;
+    assert!(message.contains("holds something else") && !message.contains("hunter2"), "{message}");
+    Ok(())
+}

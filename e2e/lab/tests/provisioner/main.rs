@@ -4,6 +4,7 @@
 
 mod claims;
 mod leadership;
+mod processes;
 mod volumes;
 
 use std::sync::LazyLock;

@@ -25,7 +25,7 @@ async fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     let simulator = Simulator::default();
     for id in arguments.file_system {
-        simulator.state().add_file_system(FileSystem { id, zone: None });
+        simulator.state().add_file_system(FileSystem { id, ..FileSystem::default() });
     }
     if let (Some(socket), Some(data)) = (arguments.nfs_socket, arguments.data) {
         efs_sim::nfs::server::start(simulator.clone(), &socket, data)?;

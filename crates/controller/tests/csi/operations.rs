@@ -1,0 +1,156 @@
+//! What an operator sees: metrics, probes, logs, and how the process starts and stops.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use efs_sim::{Effect, Operation, Policy};
+use rstest::rstest;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tonic::Code;
+
+use crate::harness::{Driver, FS, command, pause, request};
+
+fn free_port() -> u16 {
+    // Below the range that other tests' connections take their ports from.
+    std::iter::repeat_with(|| fastrand::u16(21_100..30_000))
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
+}
+
+async fn connect(port: u16) -> TcpStream {
+    TcpStream::connect(("127.0.0.1", port)).await.unwrap()
+}
+
+async fn get(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> String {
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await.unwrap();
+    reply
+}
+
+async fn wait_for(port: u16, path: &str, text: &str) {
+    for _ in 0..1000 {
+        if get(connect(port).await, path).await.contains(text) {
+            return;
+        }
+        pause().await;
+    }
+    panic!("{path} never said {text}");
+}
+
+#[tokio::test]
+async fn metrics_have_the_incumbents_names_and_ours() {
+    let port = free_port();
+    let driver = Driver::with_flags(&[
+        &format!("--http-endpoint=127.0.0.1:{port}"),
+        "--access-point-quota=5",
+    ])
+    .await;
+    driver.seed([1]);
+    driver.inject(Operation::DescribeAccessPoints, Effect::Throttle, 1);
+    driver.create(request("pvc-1", &[])).await.unwrap();
+    driver.refusal(request("", &[]), Code::InvalidArgument).await;
+    let scrape = get(connect(port).await, "/metrics").await;
+    for line in [
+        r#"aws_efs_csi_api_request_duration_seconds_count{request="CreateAccessPoint",service="efs"} 2"#,
+        r#"aws_efs_csi_api_request_errors_total{code="AccessDeniedException",request="CreateAccessPoint",service="efs"} 1"#,
+        r#"aws_efs_csi_api_request_throttles_total{request="DescribeAccessPoints",service="efs"} 1"#,
+        r#"efs_csi_rpc_duration_seconds_count{code="Ok",method="CreateVolume"} 1"#,
+        r#"efs_csi_rpc_duration_seconds_count{code="InvalidArgument",method="CreateVolume"} 1"#,
+        &format!(r#"efs_csi_access_points_left{{file_system="{FS}"}} 3"#),
+    ] {
+        assert!(scrape.lines().any(|it| it == line), "no {line} in\n{scrape}");
+    }
+}
+
+#[tokio::test]
+#[expect(deprecated, reason = "ring is the one provider that is linked")]
+async fn metrics_use_the_certificate_that_is_on_disk_now() {
+    let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
+    let issue = || {
+        let issued = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+        std::fs::write(directory.path().join("cert"), issued.cert.pem()).unwrap();
+        std::fs::write(directory.path().join("key"), issued.signing_key.serialize_pem()).unwrap();
+        issued.cert
+    };
+    issue();
+    let [certificate, key] = ["cert", "key"]
+        .map(|it| format!("--metrics-{it}-file={}/{it}", directory.path().display()));
+    let _driver =
+        Driver::with_flags(&[&format!("--http-endpoint=127.0.0.1:{port}"), &certificate, &key])
+            .await;
+
+    let mut roots = RootCertStore::empty();
+    roots.add(issue().into()).unwrap();
+    let config = ClientConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions();
+    let tls = TlsConnector::from(Arc::new(
+        config.unwrap().with_root_certificates(roots).with_no_client_auth(),
+    ));
+    let stream = tls.connect("localhost".try_into().unwrap(), connect(port).await).await.unwrap();
+    assert!(get(stream, "/metrics").await.contains("200 OK"));
+}
+
+#[tokio::test]
+async fn a_lost_socket_fails_liveness() {
+    let port = free_port();
+    let driver = Driver::with_flags(&[&format!("--health-port={port}")]).await;
+    wait_for(port, "/readyz", "200 OK").await;
+    std::fs::remove_file(driver.socket()).unwrap();
+    wait_for(port, "/healthz", "the socket was removed").await;
+    assert!(get(connect(port).await, "/readyz").await.contains("503"));
+}
+
+#[tokio::test]
+async fn a_stop_turns_unready_and_finishes_the_call_under_way() {
+    let port = free_port();
+    let mut driver =
+        Driver::with_flags(&[&format!("--health-port={port}"), "--log-format=json"]).await;
+    driver.configure(|aws| (aws.policy, aws.latency_ms) = (Policy::AllowAll, 2000));
+    let stop = async {
+        while driver.all_calls() == 0 {
+            pause().await;
+        }
+        driver.terminate();
+        wait_for(port, "/readyz", "stopping").await;
+    };
+    tokio::join!(driver.create(request("pvc-1", &[])), stop).0.unwrap();
+    assert!(driver.exit_status().await.success() && !driver.socket().exists());
+    let lines: Vec<serde_json::Value> =
+        driver.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().any(|line| line["volume"] == "pvc-1"));
+}
+
+#[tokio::test]
+async fn without_adaptive_retries_a_throttled_call_gives_up_soon() {
+    let driver = Driver::with_flags(&["--adaptive-retry-mode=false"]).await;
+    driver.inject(Operation::DescribeAccessPoints, Effect::Throttle, u32::MAX);
+    driver.refusal(request("pvc-1", &[]), Code::Unavailable).await;
+    assert_eq!(driver.all_calls(), 3);
+}
+
+#[tokio::test]
+async fn a_wish_to_delete_files_is_never_passed_over() {
+    let driver = Driver::with_flags(&["--delete-access-point-root-dir=true"]).await;
+    let status = driver.delete(&driver.seed([1])[0]).await.unwrap_err();
+    assert!(status.message().contains("cannot remove files") && driver.access_points().len() == 1);
+}
+
+#[rstest]
+#[case(&[("AWS_REGION", "eu-west-1"), ("AWS_USE_FIPS_ENDPOINT", "TRUE")], "eu-west-1 has no FIPS endpoints")]
+#[case(&[], "set AWS_REGION")]
+#[tokio::test]
+async fn a_bad_environment_stops_the_start(
+    #[case] variables: &[(&str, &str)],
+    #[case] expected: &str,
+) {
+    let mut command = command(([127, 0, 0, 1], 9).into());
+    let output =
+        command.env_remove("AWS_REGION").envs(variables.iter().copied()).output().await.unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && said.contains(expected), "{said}");
+}

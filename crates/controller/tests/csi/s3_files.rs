@@ -1,0 +1,57 @@
+//! `s3files-ap`.
+
+use csi_proto::csi::CreateVolumeRequest;
+use efs_sim::{Effect, FileSystem, Operation, Place};
+use rstest::rstest;
+use tonic::Code;
+
+use crate::harness::{Driver, FS, request};
+
+const BUCKET_FS: &str = "fs-0cccccccccccccccc";
+
+async fn driver(may_get: bool) -> Driver {
+    let (driver, place) = (Driver::start().await, Place { is_s3_files: true, ..Place::default() });
+    driver.aws.state().add_file_system(FileSystem {
+        id: BUCKET_FS.into(),
+        place,
+        ..FileSystem::default()
+    });
+    driver.inject(Operation::GetAccessPoint, Effect::Deny, if may_get { 0 } else { u32::MAX });
+    driver
+}
+
+fn claim(number: u32, last_gid: &str) -> CreateVolumeRequest {
+    let class = [
+        ("provisioningMode", "s3files-ap"),
+        ("fileSystemId", BUCKET_FS),
+        ("gidRangeStart", "1000"),
+        ("gidRangeEnd", last_gid),
+    ];
+    request(&format!("pvc-00000000-0000-0000-0000-{number:012}"), &class)
+}
+
+/// Its listings show no tokens, so a new process cannot see that it has made a volume before.
+#[rstest]
+#[tokio::test]
+async fn a_retry_after_a_restart_finds_its_access_point(
+    #[values(true, false)] may_get: bool,
+    #[values("1001", "2000")] last_gid: &str,
+) {
+    let mut driver = driver(may_get).await;
+    let first = driver.create(claim(1, last_gid)).await.unwrap();
+    let second = driver.made_by(claim(2, last_gid)).await;
+    driver.kill_and_restart().await;
+    assert_eq!(driver.create(claim(1, last_gid)).await.unwrap(), first);
+    assert_eq!(driver.gids(), [1000, 1001].into());
+
+    assert!(first.volume_id.starts_with(&format!("s3files:{BUCKET_FS}::fsap-")));
+    driver.delete(&first.volume_id).await.unwrap();
+    assert_eq!(driver.access_points(), [second]);
+}
+
+#[tokio::test]
+async fn an_efs_file_system_is_not_found_as_s3_files() {
+    let request = request("pvc-1", &[("provisioningMode", "s3files-ap"), ("fileSystemId", FS)]);
+    let message = driver(true).await.refusal(request, Code::InvalidArgument).await;
+    assert!(message.contains("s3files:ListAccessPoints"), "{message}");
+}

@@ -1,0 +1,100 @@
+//! Regions, credentials and endpoints.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_sdk_efs::config::RuntimeComponents;
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::Provider;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::{Builder, Connector};
+use efs_core::access::{Account, Role};
+use efs_core::cloud::{Cloud, Clouds};
+use efs_core::handle::Service;
+
+use crate::caller::Caller;
+use crate::efs::Efs;
+use crate::s3_files::S3Files;
+
+const ATTEMPT_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Aws {
+    home: SdkConfig,
+    region: Region,
+    paces: bool,
+}
+
+impl Aws {
+    /// Takes credentials, endpoints and proxies from the SDK's standard chains, and the region too
+    /// unless one is given. Without `paces`, a throttled call only backs off.
+    pub async fn from_environment(region: Option<String>, paces: bool) -> Result<Self, String> {
+        let http = Builder::new().build_with_connector_fn(|settings, components| {
+            let mut connector =
+                Connector::builder().tls_provider(Provider::Rustls(CryptoMode::Ring));
+            connector.set_connector_settings(settings.cloned());
+            connector.set_sleep_impl(components.and_then(RuntimeComponents::sleep_impl));
+            connector.proxy_config(ProxyConfig::from_env()).build()
+        });
+        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http);
+        if let Some(region) = region {
+            loader = loader.region(Region::new(region));
+        }
+        let home = loader.load().await;
+        let region = home.region().ok_or("no AWS region is known; set AWS_REGION")?.clone();
+        check_fips(&home, region.as_ref())?;
+        Ok(Self { home, region, paces })
+    }
+
+    async fn assume(&self, role: &Role) -> SharedCredentialsProvider {
+        let mut provider = AssumeRoleProvider::builder(&role.arn).session_name("efs-csi");
+        if let Some(id) = &role.external_id {
+            provider = provider.external_id(id);
+        }
+        SharedCredentialsProvider::new(provider.configure(&self.home).build().await)
+    }
+}
+
+#[async_trait]
+impl Clouds for Aws {
+    fn home_region(&self) -> &str {
+        self.region.as_ref()
+    }
+
+    async fn connect(&self, service: Service, account: &Account) -> Result<Arc<dyn Cloud>, String> {
+        let region = account.region.clone().map_or_else(|| self.region.clone(), Region::new);
+        check_fips(&self.home, region.as_ref())?;
+        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_LIMIT).build();
+        let mut config = self
+            .home
+            .to_builder()
+            .region(region)
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(timeouts);
+        if let Some(role) = &account.role {
+            config = config.credentials_provider(self.assume(role).await);
+        }
+        let (config, caller) = (config.build(), Caller::new(service, self.paces));
+        Ok(match service {
+            Service::Efs => Arc::new(Efs { client: aws_sdk_efs::Client::new(&config), caller }),
+            Service::S3Files => {
+                Arc::new(S3Files { client: aws_sdk_s3files::Client::new(&config), caller })
+            }
+        })
+    }
+}
+
+fn check_fips(config: &SdkConfig, region: &str) -> Result<(), String> {
+    if config.use_fips() == Some(true) && !(region.starts_with("us-") || region.starts_with("ca-"))
+    {
+        return Err(format!(
+            "{region} has no FIPS endpoints; unset AWS_USE_FIPS_ENDPOINT, or use a us- or ca- region"
+        ));
+    }
+    Ok(())
+}

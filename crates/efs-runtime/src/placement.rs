@@ -1,0 +1,95 @@
+//! Which node a pod is on and where that is, without asking instance metadata.
+
+use std::time::Duration;
+
+use efs_core::ZONE_KEY;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, ResourceExt};
+
+use crate::kubernetes::describe;
+
+const ATTEMPTS: u32 = 15;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    pub node_id: String,
+    pub zone: Option<String>,
+    pub zone_id: Option<String>,
+    pub region: Option<String>,
+}
+
+pub fn configured_region() -> Option<String> {
+    let mut values = ["AWS_REGION", "AWS_DEFAULT_REGION"]
+        .into_iter()
+        .filter_map(|name| std::env::var(name).ok());
+    values.find(|region| !region.is_empty())
+}
+
+impl Placement {
+    /// It keeps trying for a while: on a new node, a pod can start before the API server is in reach.
+    pub async fn read(client: &Client, node: &str) -> Result<Self, String> {
+        let (api, mut attempts) = (Api::<Node>::all(client.clone()), 1..ATTEMPTS);
+        loop {
+            let problem = match api.get(node).await {
+                Ok(node) => return Ok(Self::of(&node)),
+                Err(error) => format!("cannot read Node {node}: {}", describe(&error)),
+            };
+            if attempts.next().is_none() {
+                return Err(problem);
+            }
+            tracing::warn!("{problem}");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// The provider id, `aws:///ZONE/INSTANCE`, is there before a new node has its labels.
+    fn of(node: &Node) -> Self {
+        let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
+        let path = provider_id.and_then(|id| id.strip_prefix("aws:///"));
+        let (zone, instance) = path.and_then(|path| path.split_once('/')).unwrap_or_default();
+        let label = |key| node.labels().get(key).cloned();
+        let zone = label(ZONE_KEY).or_else(|| (!zone.is_empty()).then(|| zone.into()));
+        Self {
+            node_id: if instance.starts_with("i-") { instance.into() } else { node.name_any() },
+            zone_id: label("topology.k8s.aws/zone-id"),
+            region: label("topology.kubernetes.io/region").or_else(|| region_of(zone.as_ref()?)),
+            zone,
+        }
+    }
+}
+
+/// A zone's name is its region's, up to the first number, and then more.
+fn region_of(zone: &str) -> Option<String> {
+    let after = zone[zone.find(|c: char| c.is_ascii_digit())?..]
+        .trim_start_matches(|c: char| c.is_ascii_digit());
+    zone.strip_suffix(after).map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::json;
+
+    use super::*;
+
+    #[rstest]
+    #[case(Some("aws:///us-east-1a/i-01"), Some("us-east-1b"), "i-01 us-east-1b us-east-1")]
+    #[case(Some("aws:///us-west-2-lax-1a/i-01"), None, "i-01 us-west-2-lax-1a us-west-2")]
+    #[case(Some("aws:////i-01"), None, "i-01 - -")]
+    #[case(Some("kind://docker/x"), Some("left"), "worker left -")]
+    #[case(None, None, "worker - -")]
+    fn reads_a_node(
+        #[case] provider_id: Option<&str>,
+        #[case] label: Option<&str>,
+        #[case] expected: &str,
+    ) {
+        let labels = label.map(|zone| json!({ZONE_KEY: zone}));
+        let node = json!({"metadata": {"name": "worker", "labels": labels}, "spec": {"providerID": provider_id}});
+        let Placement { node_id, zone, region, .. } =
+            Placement::of(&serde_json::from_value(node).unwrap());
+        assert_eq!(
+            [Some(node_id), zone, region].map(|it| it.unwrap_or("-".into())).join(" "),
+            expected
+        );
+    }
+}

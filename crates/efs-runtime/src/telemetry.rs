@@ -1,0 +1,145 @@
+//! Logs, metrics and traces. Code uses `tracing` and [`meter`]; where they go is decided here.
+
+mod rpc;
+mod scrape;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use opentelemetry::metrics::Meter;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry::{KeyValue, global};
+use opentelemetry_otlp::tonic_types::transport::ClientTlsConfig;
+use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+pub(crate) use self::rpc::observed;
+
+/// What all of our crates' names start with.
+const OURS: &str = "efs_";
+
+#[derive(Debug, Clone, Args)]
+pub struct TelemetrySettings {
+    /// Verbosity: 0 for warnings, 1 to 3 for information, 4 and up for debugging
+    #[arg(long, default_value_t = 2, value_name = "LEVEL")]
+    v: u8,
+    /// Debugging logs, from efs-utils too
+    #[arg(long)]
+    pub debug_logs: bool,
+    /// Format of log lines
+    #[arg(long, value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+    /// Where to serve /metrics, as HOST:PORT or :PORT
+    #[arg(long, default_value = "", value_name = "ADDRESS")]
+    http_endpoint: String,
+    /// Serve /metrics over TLS with this PEM certificate, which is read again for each connection
+    #[arg(long, default_value = "", value_name = "FILE", value_parser = any_path)]
+    metrics_cert_file: PathBuf,
+    /// The key of that certificate
+    #[arg(long, default_value = "", value_name = "FILE", value_parser = any_path)]
+    metrics_key_file: PathBuf,
+}
+
+/// Existing manifests pass a blank for "none", which clap's own parser refuses.
+fn any_path(text: &str) -> Result<PathBuf, std::convert::Infallible> {
+    text.parse()
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub(crate) struct Telemetry {
+    traces: Option<SdkTracerProvider>,
+}
+
+impl Telemetry {
+    pub async fn start(settings: &TelemetrySettings) -> Result<Self, String> {
+        let traces = traces()
+            .map_err(|error| format!("cannot export to OTEL_EXPORTER_OTLP_ENDPOINT: {error}"))?;
+        subscribe(settings, traces.as_ref());
+        if !settings.http_endpoint.is_empty() {
+            let registry = prometheus::Registry::new();
+            let exporter = opentelemetry_prometheus::exporter().with_registry(registry.clone());
+            let exporter = exporter.without_target_info().scope_info_enabled(false).build();
+            let exporter = exporter.map_err(|error| error.to_string())?;
+            global::set_meter_provider(SdkMeterProvider::builder().with_reader(exporter).build());
+            scrape::serve(settings, registry).await?;
+        }
+        Ok(Self { traces })
+    }
+
+    pub fn flush(self) {
+        if let Some(Err(error)) =
+            self.traces.map(|it| it.shutdown_with_timeout(Duration::from_secs(2)))
+        {
+            tracing::warn!(%error, "the last spans were not exported");
+        }
+    }
+}
+
+pub fn meter() -> Meter {
+    global::meter("efs-csi")
+}
+
+/// Registers a gauge that `read` reports at each scrape.
+pub fn gauge(
+    name: &'static str,
+    help: &'static str,
+    read: impl Fn(&dyn Fn(usize, &[KeyValue])) + Send + Sync + 'static,
+) {
+    let meter = meter();
+    let gauge = meter.u64_observable_gauge(name).with_description(help);
+    gauge
+        .with_callback(move |observer| {
+            read(&|value, labels| observer.observe(value as u64, labels));
+        })
+        .build();
+}
+
+/// Set up by OpenTelemetry's standard variables, and off without an endpoint.
+fn traces() -> Result<Option<SdkTracerProvider>, Box<dyn std::error::Error>> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+        .or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
+    let Some(endpoint) = endpoint else { return Ok(None) };
+    let mut exporter = SpanExporter::builder().with_tonic();
+    if endpoint.starts_with("https:") {
+        exporter = exporter.with_tls_config(ClientTlsConfig::new().with_native_roots());
+    }
+    let program = std::env::current_exe()?.file_name().unwrap_or_default().display().to_string();
+    let resource =
+        Resource::builder().with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or(program));
+    let provider = SdkTracerProvider::builder().with_resource(resource.build());
+    Ok(Some(provider.with_batch_exporter(exporter.build()?).build()))
+}
+
+fn subscribe(settings: &TelemetrySettings, traces: Option<&SdkTracerProvider>) {
+    let level = match settings.v {
+        _ if settings.debug_logs => Level::DEBUG,
+        0 => Level::WARN,
+        1..=3 => Level::INFO,
+        _ => Level::DEBUG,
+    };
+    let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
+    let logs = match settings.log_format {
+        LogFormat::Text => logs.with_target(false).boxed(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    // Libraries stay at warnings: below that they print requests, which hold secrets.
+    let logs = logs.with_filter(Targets::new().with_default(Level::WARN).with_target(OURS, level));
+    let spans = traces.map(|provider| {
+        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("efs-csi"));
+        layer.with_filter(Targets::new().with_target(OURS, Level::INFO))
+    });
+    tracing_subscriber::registry().with(logs).with(spans).init();
+}

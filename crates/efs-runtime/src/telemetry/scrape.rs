@@ -1,0 +1,118 @@
+//! `/metrics`, for Prometheus.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::TelemetrySettings;
+use crate::health::listen_everywhere;
+
+type AnyError = Box<dyn Error + Send + Sync>;
+
+/// Five scrapes a second, ten at once: the port is open to anyone who can reach the pod.
+const SCRAPE_COST: Duration = Duration::from_millis(200);
+const SCRAPE_CREDIT: Duration = Duration::from_secs(2);
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+
+pub async fn serve(settings: &TelemetrySettings, registry: Registry) -> Result<(), String> {
+    let settings = Arc::new(settings.clone());
+    tls(&settings)?;
+    let address = &settings.http_endpoint;
+    // As in Go, 0.0.0.0 means IPv6 too.
+    let any_host = address.trim_start_matches("0.0.0.0").strip_prefix(':');
+    let listener = match any_host.and_then(|port| port.parse().ok()) {
+        Some(port) => listen_everywhere(port).await,
+        None => TcpListener::bind(address).await,
+    };
+    let listener = listener.map_err(|error| {
+        format!("cannot listen on --http-endpoint={address}: {error}; use HOST:PORT or :PORT")
+    })?;
+    let routes = routes(registry);
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    drop(tokio::spawn(converse(stream, routes.clone(), settings.clone())));
+                }
+                Err(_) => tokio::time::sleep(SCRAPE_COST).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+fn routes(registry: Registry) -> Router {
+    let paid_until = Arc::new(Mutex::new(Instant::now()));
+    let scrape = async move || {
+        let (mut paid_until, now) = (paid_until.lock(), Instant::now());
+        let next = now.max(*paid_until) + SCRAPE_COST;
+        if next > now + SCRAPE_CREDIT {
+            return Err(StatusCode::TOO_MANY_REQUESTS);
+        }
+        *paid_until = next;
+        let text = TextEncoder::new().encode_to_string(&registry.gather());
+        Ok(([("content-type", TEXT_FORMAT)], text.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?))
+    };
+    Router::new().route("/metrics", get(scrape))
+}
+
+async fn converse(
+    stream: TcpStream,
+    routes: Router,
+    settings: Arc<TelemetrySettings>,
+) -> Result<(), AnyError> {
+    match tls(&settings).inspect_err(|error| tracing::warn!("{error}"))? {
+        Some(tls) => {
+            answer(tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??, routes).await
+        }
+        None => answer(stream, routes).await,
+    }
+}
+
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    routes: Router,
+) -> Result<(), AnyError> {
+    let mut http = http1::Builder::new();
+    Ok(http
+        .timer(TokioTimer::new())
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
+        .await?)
+}
+
+fn tls(settings: &TelemetrySettings) -> Result<Option<TlsAcceptor>, String> {
+    let (certificate, key) = (&settings.metrics_cert_file, &settings.metrics_key_file);
+    if certificate.as_os_str().is_empty() && key.as_os_str().is_empty() {
+        return Ok(None);
+    }
+    load(certificate, key).map(Some).map_err(|error| {
+        let (certificate, key) = (certificate.display(), key.display());
+        format!("--metrics-cert-file={certificate} and --metrics-key-file={key} must be a PEM pair: {error}")
+    })
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but all our clients link it")]
+fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor, AnyError> {
+    let chain = CertificateDer::pem_file_iter(certificate)?.collect::<Result<_, _>>()?;
+    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth();
+    Ok(Arc::new(config.with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?).into())
+}

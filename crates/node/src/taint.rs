@@ -1,0 +1,80 @@
+//! The start-up taint, which keeps pods off a node until it can mount their volumes.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use efs_core::DRIVER_NAME;
+use efs_runtime::kubernetes::{Kubernetes, describe, status_of};
+use futures::{Stream, StreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::storage::v1::CSINode;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::time::timeout;
+
+const TAINT: &str = "efs.csi.aws.com/agent-not-ready";
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Lifts the taint once kubelet lists the driver, and again whenever it comes back, as it does
+/// when another controller writes back a stale list.
+pub async fn keep_lifted(kubernetes: Kubernetes, name: String) {
+    let nodes = watch::<Node>(&kubernetes.watches, &name).map(Seen::Node);
+    let registrations = watch::<CSINode>(&kubernetes.watches, &name).map(|csi_node| {
+        Seen::Registered(
+            csi_node.is_some_and(|it| it.spec.drivers.iter().any(|it| it.name == DRIVER_NAME)),
+        )
+    });
+    let mut changes = stream::select(nodes, registrations).boxed();
+    let (mut node, mut is_registered) = (None, false);
+    loop {
+        match timeout(RETRY, changes.next()).await {
+            Ok(Some(Seen::Node(seen))) => node = seen,
+            Ok(Some(Seen::Registered(seen))) => is_registered = seen,
+            Ok(None) => return,
+            Err(_) => {}
+        }
+        if let Some(node) = node.as_ref().filter(|_| is_registered) {
+            lift(&kubernetes.client, node).await;
+        }
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "one exists at a time")]
+enum Seen {
+    Node(Option<Node>),
+    Registered(bool),
+}
+
+fn watch<K>(client: &Client, name: &str) -> impl Stream<Item = Option<K>> + use<K>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let states = watcher::watch_object(Api::<K>::all(client.clone()), name).default_backoff();
+    states.filter_map(async |state| {
+        state
+            .inspect_err(
+                |error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; retrying"),
+            )
+            .ok()
+    })
+}
+
+async fn lift(client: &Client, node: &Node) {
+    let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
+    let kept: Vec<_> = taints.iter().filter(|taint| taint.key != TAINT).collect();
+    if kept.len() == taints.len() {
+        return;
+    }
+    // The list is replaced whole, so the version guards other controllers' taints.
+    let patch =
+        json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": kept}});
+    let api = Api::<Node>::all(client.clone());
+    match api.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+        Ok(_) => tracing::info!("lifted the taint {TAINT}"),
+        Err(error) if status_of(&error) == Some(409) => {}
+        Err(error) => tracing::warn!(error = describe(&error), "cannot lift the taint {TAINT}"),
+    }
+}

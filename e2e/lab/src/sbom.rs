@@ -1,0 +1,45 @@
+//! Bills of materials, in the `CycloneDX` format.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::images::PROGRAMS;
+use crate::repository;
+use crate::shell::{Run, words};
+
+/// The crates that are linked into the programs.
+pub fn crates(target: &str) -> anyhow::Result<Vec<Value>> {
+    let tree =
+        words("cargo tree --locked --edges=normal,no-proc-macro --prefix=none --format={p}|{l}|")
+            .args(["--target", target])
+            .args(PROGRAMS.map(|program| format!("--package={program}")))
+            .current_dir(repository())
+            .read()?;
+    let crates = tree.lines().filter_map(|line| {
+        let [package, licence, _] = line.split('|').collect::<Vec<_>>()[..] else { return None };
+        let (name, rest) = package.split_once(" v")?;
+        Some((name, rest.split(' ').next()?, licence))
+    });
+    let component = |(name, version, licence): (&str, &str, &str)| {
+        json!({
+            "type": "library", "name": name, "version": version,
+            "purl": format!("pkg:cargo/{name}@{version}"),
+            "licenses": [{"expression": licence.replace('/', " OR ")}],
+        })
+    };
+    Ok(crates.collect::<BTreeSet<_>>().into_iter().map(component).collect())
+}
+
+/// `system` has a package URL on each line.
+pub fn document(image: &str, system: &str, crates: &[Value]) -> Value {
+    let packages = system.lines().collect::<BTreeSet<_>>().into_iter().filter_map(|purl| {
+        let (name, version) = purl.rsplit('/').next()?.split_once('@')?;
+        Some(json!({"type": "library", "name": name, "version": version, "purl": purl}))
+    });
+    json!({
+        "bomFormat": "CycloneDX", "specVersion": "1.5", "version": 1,
+        "metadata": {"component": {"type": "container", "name": image}},
+        "components": packages.chain(crates.iter().cloned()).collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,38 @@
+//! Whose resources a request can see, by the scope of its signature.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use serde::{Deserialize, Serialize};
+
+use crate::REGION;
+use crate::error::ApiError;
+
+/// What the access key of an assumed role starts with. The role's account follows.
+pub const ASSUMED: &str = "ASIA";
+
+/// An account, a region and a service. The default is EFS at home.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    pub account: Option<String>,
+    pub region: Option<String>,
+    pub is_s3_files: bool,
+}
+
+/// The signature itself is not checked.
+impl<S: Sync> FromRequestParts<S> for Place {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let header = request.headers.get("authorization").and_then(|value| value.to_str().ok());
+        let scope = header.and_then(|it| it.split_once("Credential=")).unwrap_or_default().1;
+        let [key, _date, region, service, ..] = scope.split('/').collect::<Vec<_>>()[..] else {
+            return Err(ApiError::new(403, "MissingAuthenticationToken", "Sign the request."));
+        };
+        Ok(Self {
+            account: key.strip_prefix(ASSUMED).map(Into::into),
+            region: (region != REGION).then(|| region.into()),
+            is_s3_files: service == "s3files",
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! What tests put into the simulator, and read out of it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::validation::CreationInfo;
+use crate::{Operation, Place};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileSystem {
+    pub id: String,
+    /// Set for a One Zone file system.
+    pub zone: Option<String>,
+    pub place: Place,
+    pub mount_targets: Vec<MountTarget>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct MountTarget {
+    pub zone: String,
+    pub zone_id: String,
+    /// IPv4 or IPv6.
+    pub address: String,
+    pub is_creating: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccessPoint {
+    pub id: String,
+    pub file_system: String,
+    pub token: String,
+    pub path: String,
+    pub user: Option<PosixUser>,
+    pub creation_info: Option<CreationInfo>,
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct PosixUser {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// An access point as aws-efs-csi-driver would have made it, long ago.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Seed {
+    pub file_system: String,
+    pub token: String,
+    pub path: String,
+    /// Its uid and gid; without one it enforces no identity.
+    pub id: Option<u32>,
+    pub extra_tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// Those that have not been deleted.
+    pub access_points: Vec<AccessPoint>,
+    /// Every request, throttled ones included.
+    pub calls: BTreeMap<Operation, usize>,
+    pub throttled: usize,
+    /// Each mount ever served, as `file-system:path options`.
+    pub mounts: Vec<String>,
+}

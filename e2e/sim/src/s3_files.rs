@@ -1,0 +1,86 @@
+//! The S3 Files API, as a translation of EFS's.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::Value;
+
+use crate::api::call;
+use crate::error::ApiError;
+use crate::validation::Describe;
+use crate::{Operation, Place, Simulator};
+
+type Sim = State<Simulator>;
+
+/// Keys that differ by more than their first letter.
+const RENAMED: [(&str, &str); 2] =
+    [("CreationInfo", "creationPermissions"), ("LifeCycleState", "status")];
+
+pub async fn create(State(sim): Sim, caller: Place, Json(request): Json<Value>) -> Response {
+    let body = rename(request, &for_efs).to_string();
+    call(sim, Operation::CreateAccessPoint, move |efs, _| {
+        reply(efs.create_access_point(&caller, body.as_bytes(), false))
+    })
+    .await
+}
+
+pub async fn get(State(sim): Sim, caller: Place, Path(id): Path<String>) -> Response {
+    let query = Describe { access_point_id: Some(id), ..Describe::default() };
+    call(sim, Operation::GetAccessPoint, move |efs, _| {
+        reply(
+            efs.describe_access_points(&caller, &query).map(|mut it| it["AccessPoints"][0].take()),
+        )
+    })
+    .await
+}
+
+pub async fn list(State(sim): Sim, caller: Place, Query(query): Query<Describe>) -> Response {
+    call(sim, Operation::DescribeAccessPoints, move |efs, _| {
+        reply(efs.describe_access_points(&caller, &query).map(|mut page| {
+            for item in page["AccessPoints"]
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_object_mut)
+            {
+                item.retain(|key, _| key != "ClientToken" && key != "Tags");
+            }
+            page
+        }))
+    })
+    .await
+}
+
+pub async fn delete(State(sim): Sim, caller: Place, Path(id): Path<String>) -> Response {
+    call(sim, Operation::DeleteAccessPoint, move |efs, _| {
+        efs.delete_access_point(&caller, &id)
+            .map(|()| StatusCode::NO_CONTENT)
+            .map_err(ApiError::for_s3_files)
+    })
+    .await
+}
+
+fn reply(outcome: Result<Value, ApiError>) -> Result<Json<Value>, ApiError> {
+    outcome.map(|it| Json(rename(it, &for_s3_files))).map_err(ApiError::for_s3_files)
+}
+
+fn rename(value: Value, name: &dyn Fn(&str) -> String) -> Value {
+    match value {
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, it)| (name(&key), rename(it, name))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(|it| rename(it, name)).collect(),
+        scalar => scalar,
+    }
+}
+
+fn for_efs(key: &str) -> String {
+    let renamed = RENAMED.iter().find(|names| names.1 == key);
+    renamed.map_or_else(|| key[..1].to_uppercase() + &key[1..], |names| names.0.into())
+}
+
+fn for_s3_files(key: &str) -> String {
+    let renamed = RENAMED.iter().find(|names| names.0 == key);
+    renamed.map_or_else(|| key[..1].to_lowercase() + &key[1..], |names| names.1.into())
+}
