@@ -3,6 +3,7 @@
 //! [`claims`] turns pending claims into PVs, and [`reclaim`] deletes released ones. Both write
 //! the objects that the sidecar writes, so either can take over from the other.
 
+mod census;
 mod claim;
 mod claims;
 mod class;
@@ -61,7 +62,7 @@ pub async fn run(
     process: &Process,
 ) -> anyhow::Result<()> {
     let stop = &process.stop;
-    let leading = lead(&kubernetes, volumes, users, settings.worker_threads.get(), process);
+    let leading = lead(&kubernetes, volumes, users, settings, process);
     if !settings.election.leader_election {
         leading.await;
         return Ok(());
@@ -80,7 +81,7 @@ async fn lead(
     kubernetes: &Kubernetes,
     volumes: Arc<Volumes>,
     users: Arc<VolumeUsers>,
-    workers: u16,
+    settings: &Settings,
     process: &Process,
 ) {
     let retries = Arc::new(Retries::default());
@@ -125,6 +126,10 @@ async fn lead(
     });
     tracing::info!("provisioning");
     let pending = claims.store.clone();
+    let workers = settings.worker_threads.get();
+    if settings.common.telemetry.has_metrics() {
+        tokio::spawn(census::run(context.clone()));
+    }
     metrics::start_counting();
     gauge("efs_csi_pending_claims", "Claims that wait for the built-in provisioner", {
         let pending = pending.clone();

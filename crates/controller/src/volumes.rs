@@ -14,11 +14,12 @@ mod reference;
 mod reuse;
 mod tagging;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use efs_core::access::Account;
-use efs_core::cloud::Clouds;
+use efs_core::access::{Access, Account};
+use efs_core::cloud::{Clouds, Lane};
 use efs_core::handle::Service;
 use efs_core::ids::{ClientToken, FileSystemId};
 use efs_core::plan::TagPolicy;
@@ -69,6 +70,19 @@ impl Volumes {
             in_flight: InFlight::default(),
             delete_slots: Semaphore::new(CONCURRENT_DELETES),
         }
+    }
+
+    /// Lists a class's file system, unless that has been done after `since`.
+    pub async fn count_access_points(
+        &self,
+        parameters: &BTreeMap<String, String>,
+        secret: &BTreeMap<String, String>,
+        since: Instant,
+    ) -> Result<(), VolumeError> {
+        let (class, access) = (self.class(parameters).await?, Access::parse(secret)?);
+        let file_system =
+            self.file_system(class.service, &access.account, &class.file_system).await?;
+        Ok(file_system.list_since(since, Lane::Delete).await?)
     }
 
     /// How many access points each file system that has been listed has.

@@ -1,5 +1,6 @@
 //! Regions, credentials and endpoints.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +12,14 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_efs::config::RuntimeComponents;
 use aws_smithy_http_client::proxy::ProxyConfig;
-use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
 use aws_smithy_http_client::{Builder, Connector};
 use efs_core::access::{Account, Role};
 use efs_core::cloud::{Cloud, Clouds};
 use efs_core::handle::Service;
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
 
 use crate::caller::Caller;
 use crate::efs::Efs;
@@ -34,12 +37,13 @@ impl Aws {
     /// Takes credentials, endpoints and proxies from the SDK's standard chains, and the region too
     /// unless one is given. Without `paces`, a throttled call only backs off.
     pub async fn from_environment(region: Option<String>, paces: bool) -> Result<Self, String> {
-        let http = Builder::new().build_with_connector_fn(|settings, components| {
+        let tls = tls_context()?;
+        let http = Builder::new().build_with_connector_fn(move |settings, components| {
             let mut connector =
                 Connector::builder().tls_provider(Provider::Rustls(CryptoMode::Ring));
             connector.set_connector_settings(settings.cloned());
             connector.set_sleep_impl(components.and_then(RuntimeComponents::sleep_impl));
-            connector.proxy_config(ProxyConfig::from_env()).build()
+            connector.tls_context(tls.clone()).proxy_config(ProxyConfig::from_env()).build()
         });
         let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http);
         if let Some(region) = region {
@@ -87,6 +91,20 @@ impl Clouds for Aws {
             }
         })
     }
+}
+
+/// AWS's other SDKs read `AWS_CA_BUNDLE`, and this one does not.
+fn tls_context() -> Result<TlsContext, String> {
+    let mut roots = TrustStore::default();
+    if let Some(path) = std::env::var("AWS_CA_BUNDLE").ok().filter(|path| !path.is_empty()) {
+        let invalid = |problem: &dyn Display| {
+            format!("invalid AWS_CA_BUNDLE {path:?}: {problem}; use a PEM file")
+        };
+        let bundle = std::fs::read(&path).map_err(|error| invalid(&error))?;
+        CertificateDer::from_pem_slice(&bundle).map_err(|error| invalid(&error))?;
+        roots = roots.with_pem_certificate(bundle);
+    }
+    TlsContext::builder().with_trust_store(roots).build().map_err(|error| error.to_string())
 }
 
 fn check_fips(config: &SdkConfig, region: &str) -> Result<(), String> {

@@ -11,7 +11,7 @@ use efs_core::identity::Identity;
 use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
 
 use crate::caller::Caller;
-use crate::errors::{if_found, incomplete, unbuildable};
+use crate::errors::{if_found, incomplete, unbuildable, was_found};
 
 const CREATE: &str = "elasticfilesystem:CreateAccessPoint";
 const DESCRIBE: &str = "elasticfilesystem:DescribeAccessPoints";
@@ -119,6 +119,15 @@ impl Cloud for Efs {
                 return Ok(listing);
             }
         }
+    }
+
+    async fn has_file_system(&self, file_system: &FileSystemId) -> Result<bool, CloudError> {
+        let request = self
+            .client
+            .describe_access_points()
+            .file_system_id(file_system.as_str())
+            .max_results(1);
+        was_found(self.caller.call(DESCRIBE, Lane::Delete, || request.clone().send()).await)
     }
 
     async fn delete_access_point(&self, id: &AccessPointId) -> Result<(), CloudError> {

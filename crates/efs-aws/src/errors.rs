@@ -77,3 +77,11 @@ pub fn if_found<T>(outcome: Result<T, CloudError>) -> Result<Option<T>, CloudErr
         other => other.map(Some),
     }
 }
+
+/// Turns "no such file system" into `false`.
+pub fn was_found<T>(outcome: Result<T, CloudError>) -> Result<bool, CloudError> {
+    match outcome {
+        Err(error) if error.kind == Kind::FileSystemNotFound => Ok(false),
+        other => other.map(|_| true),
+    }
+}

@@ -14,7 +14,7 @@ use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
 use efs_core::path::RootPath;
 
 use crate::caller::Caller;
-use crate::errors::{if_found, incomplete, unbuildable};
+use crate::errors::{if_found, incomplete, unbuildable, was_found};
 
 const CREATE: &str = "s3files:CreateAccessPoint";
 const GET: &str = "s3files:GetAccessPoint";
@@ -154,6 +154,12 @@ impl Cloud for S3Files {
         lane: Lane,
     ) -> Result<Vec<Listed>, CloudError> {
         Ok(self.list(file_system, lane).await?.iter().map(AccessPoint::listed).collect())
+    }
+
+    async fn has_file_system(&self, file_system: &FileSystemId) -> Result<bool, CloudError> {
+        let request =
+            self.client.list_access_points().file_system_id(file_system.as_str()).max_results(1);
+        was_found(self.caller.call(LIST, Lane::Delete, || request.clone().send()).await)
     }
 
     async fn search(

@@ -42,6 +42,9 @@ pub trait Cloud: Send + Sync {
         lane: Lane,
     ) -> Result<Vec<Listed>, CloudError>;
 
+    /// Whether the file system is in this account and region. It needs no more rights than listing.
+    async fn has_file_system(&self, file_system: &FileSystemId) -> Result<bool, CloudError>;
+
     /// Finds by its token an access point that listings show without one, as S3 Files's do.
     async fn search(
         &self,

@@ -55,11 +55,6 @@ impl AccessPointIndex {
         self.entries.len()
     }
 
-    /// Whether a new index would do as well.
-    pub fn is_unused(&self) -> bool {
-        self.entries.is_empty() && self.gids.is_unused()
-    }
-
     /// When a create with this token last ended without a clear answer, if that still stands.
     pub fn in_doubt_since(&self, token: &ClientToken) -> Option<Instant> {
         match self.entries.get(token)?.state {

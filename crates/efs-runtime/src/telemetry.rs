@@ -47,6 +47,12 @@ pub struct TelemetrySettings {
     metrics_key_file: PathBuf,
 }
 
+impl TelemetrySettings {
+    pub fn has_metrics(&self) -> bool {
+        !self.http_endpoint.is_empty()
+    }
+}
+
 /// Existing manifests pass a blank for "none", which clap's own parser refuses.
 fn any_path(text: &str) -> Result<PathBuf, std::convert::Infallible> {
     text.parse()
@@ -67,7 +73,7 @@ impl Telemetry {
         let traces = traces()
             .map_err(|error| format!("cannot export to OTEL_EXPORTER_OTLP_ENDPOINT: {error}"))?;
         subscribe(settings, traces.as_ref());
-        if !settings.http_endpoint.is_empty() {
+        if settings.has_metrics() {
             let registry = prometheus::Registry::new();
             let exporter = opentelemetry_prometheus::exporter().with_registry(registry.clone());
             let exporter = exporter.without_target_info().scope_info_enabled(false).build();

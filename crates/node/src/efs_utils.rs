@@ -45,14 +45,8 @@ pub struct EfsUtilsSettings {
 }
 
 impl EfsUtilsSettings {
-    /// Configures efs-utils and starts its watchdog. That comes before any new mount, or a reused
-    /// process id could pass for an old mount's proxy.
-    pub fn start(
-        &self,
-        region: Option<&str>,
-        is_debugging: bool,
-        process: &Process,
-    ) -> anyhow::Result<()> {
+    /// Writes the configuration of efs-utils. Returns whether there is one of ours to configure.
+    pub fn configure(&self, region: Option<&str>, is_debugging: bool) -> anyhow::Result<bool> {
         if !self.efs_utils_static_files_path.is_dir() {
             // A host's own efs-utils has a watchdog already, and two would corrupt its state.
             let path = self.efs_utils_static_files_path.display();
@@ -61,8 +55,7 @@ impl EfsUtilsSettings {
                     && self.s3files_utils_conf_overrides.is_empty(),
                 "overrides of efs-utils need its files at --efs-utils-static-files-path={path}"
             );
-            tracing::info!("{path} is absent, so efs-utils is left as the host has it");
-            return Ok(());
+            return Ok(false);
         }
         let directories = Directories {
             read_from: "/etc/amazon/efs".into(),
@@ -74,13 +67,7 @@ impl EfsUtilsSettings {
         directories
             .prepare(&self.edits(region, is_debugging)?)
             .context("cannot configure efs-utils")?;
-        if let Ok(program) = which::which(watchdog::PROGRAM) {
-            let health = process.health.clone();
-            // Not liveness: a restart would kill every proxy too.
-            let report = move |problem| health.report(Probe::Readiness, watchdog::PROGRAM, problem);
-            tokio::spawn(async move { watchdog::supervise(&program, report).await });
-        }
-        Ok(())
+        Ok(true)
     }
 
     fn edits(&self, region: Option<&str>, is_debugging: bool) -> anyhow::Result<[Edits; 2]> {
@@ -136,5 +123,14 @@ impl EfsUtilsSettings {
                 &self.s3files_utils_conf_overrides,
             ),
         ])
+    }
+}
+
+pub fn start_watchdog(process: &Process) {
+    if let Ok(program) = which::which(watchdog::PROGRAM) {
+        let health = process.health.clone();
+        // Not liveness: a restart would kill every proxy too.
+        let report = move |problem| health.report(Probe::Readiness, watchdog::PROGRAM, problem);
+        tokio::spawn(async move { watchdog::supervise(&program, report).await });
     }
 }

@@ -35,23 +35,23 @@ fn main() -> ExitCode {
 
 async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     let (mount_limit, volume_limit) = (settings.mount_limit()?, settings.volume_limit()?);
+    // First, and with no need of the API server: I/O on existing mounts waits for the watchdog.
+    let configure = |region: Option<String>| {
+        settings.efs_utils.configure(region.as_deref(), settings.common.telemetry.debug_logs)
+    };
+    if configure(configured_region())? {
+        efs_utils::start_watchdog(&process);
+    }
     let cluster = match &settings.node_name {
         Some(name) if Kubernetes::is_configured() => {
             Some((Kubernetes::connect().await?, name.clone()))
         }
         _ => None,
     };
-    let Placement { node_id, zone, zone_id, region } = match &cluster {
-        Some((kubernetes, name)) => {
-            Placement::read(&kubernetes.client, name).await.map_err(anyhow::Error::msg)?
-        }
-        None => Placement {
-            node_id: settings.node_name.clone().unwrap_or_else(host_name),
-            ..Placement::default()
-        },
-    };
-    let (zone, region) = (settings.zone.clone().or(zone), configured_region().or(region));
-    settings.efs_utils.start(region.as_deref(), settings.common.telemetry.debug_logs, &process)?;
+    let placement = process.stop.run_until_cancelled(locate(settings, cluster.as_ref())).await;
+    let Some(Placement { node_id, zone, zone_id, region }) = placement else { return Ok(()) };
+    let zone = settings.zone.clone().or(zone);
+    configure(configured_region().or(region))?;
     let shares = open_shares(settings, mount_limit).await?;
 
     let listener = settings.common.endpoint.listen().await?;
@@ -85,6 +85,21 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
         Ok(())
     };
     tokio::try_join!(serving, registering).map(drop)
+}
+
+/// Waits out an outage of the API server, since an exit would stop the proxies.
+async fn locate(settings: &Settings, cluster: Option<&(Kubernetes, String)>) -> Placement {
+    let Some((kubernetes, name)) = cluster else {
+        return Placement {
+            node_id: settings.node_name.clone().unwrap_or_else(host_name),
+            ..Placement::default()
+        };
+    };
+    loop {
+        if let Ok(placement) = Placement::read(&kubernetes.client, name).await {
+            return placement;
+        }
+    }
 }
 
 async fn open_shares(

@@ -4,15 +4,16 @@ mod authority;
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use csi_proto::registration::registration_server::{Registration, RegistrationServer};
 use csi_proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
 };
 use efs_core::DRIVER_NAME;
 use efs_runtime::endpoint::SocketFile;
-use efs_runtime::health::Health;
+use efs_runtime::health::{Health, Probe};
 use efs_runtime::process::Process;
 use futures::TryStreamExt;
 use tokio::io::DuplexStream;
@@ -22,10 +23,30 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const PART: &str = "registration";
+
 /// Serves until the process stops. Removing the socket then deregisters the driver.
 ///
-/// A refusal is an error, since kubelet tries again only when a new socket appears.
+/// After a refusal kubelet tries again only when a new socket appears. The sidecar exits for that,
+/// but our exit would take every mount's proxy with it.
 pub async fn serve(kubelet_dir: &Path, process: &Process) -> anyhow::Result<()> {
+    let mut delay = FIRST_DELAY;
+    while let Some(reason) = offer(kubelet_dir, process).await? {
+        let problem = format!("kubelet refused the driver: {reason}");
+        tracing::warn!(retry_in = ?delay, "{problem}");
+        process.health.report(Probe::Readiness, PART, Some(problem));
+        if process.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_none() {
+            break;
+        }
+        delay = LONGEST_DELAY.min(delay * 2);
+    }
+    Ok(())
+}
+
+/// Serves one socket. Returns kubelet's reason if it refuses us.
+async fn offer(kubelet_dir: &Path, process: &Process) -> anyhow::Result<Option<String>> {
     let path = kubelet_dir.join(format!("plugins_registry/{DRIVER_NAME}-reg.sock"));
     let (listener, file) =
         SocketFile::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
@@ -40,10 +61,10 @@ pub async fn serve(kubelet_dir: &Path, process: &Process) -> anyhow::Result<()> 
     let server =
         Server::builder().serve_with_incoming(RegistrationServer::new(registrar), incoming);
     let outcome = tokio::select! {
-        served = server => served.map_err(Into::into),
-        Some(reason) = refused.recv() => Err(anyhow!("kubelet refused to register the driver: {reason}")),
-        () = process.stop.cancelled() => Ok(()),
-        () = file.guard(&process.health) => Ok(()),
+        served = server => served.map(|()| None).map_err(Into::into),
+        reason = refused.recv() => Ok(reason),
+        () = process.stop.cancelled() => Ok(None),
+        () = file.guard(&process.health) => Ok(None),
     };
     file.remove();
     outcome
@@ -91,6 +112,7 @@ impl Registration for Registrar {
         let status = status.into_inner();
         if status.plugin_registered {
             tracing::info!("registered with kubelet");
+            self.health.report(Probe::Readiness, PART, None);
             self.health.set_ready();
         } else {
             let _ = self.refusals.try_send(status.error);

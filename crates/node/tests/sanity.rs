@@ -1,5 +1,6 @@
 //! What the CSI conformance suite demands of the node plugin, as far as that needs no root.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use csi_proto::AccessMode;
@@ -128,7 +129,7 @@ async fn unpublish_needs_its_fields_and_nothing_else(
 }
 
 #[tokio::test]
-async fn exits_when_kubelet_refuses_it_so_that_a_new_socket_appears() {
+async fn offers_a_new_socket_when_kubelet_refuses_it() {
     let mut plugin = Plugin::start(&[]);
     let mut registration = RegistrationClient::new(plugin.connect(REGISTRATION_SOCKET).await);
     let info = registration.get_info(InfoRequest {}).await.unwrap().into_inner();
@@ -136,10 +137,16 @@ async fn exits_when_kubelet_refuses_it_so_that_a_new_socket_appears() {
         plugin.directory.path().join("plugins/efs.csi.aws.com/csi.sock").to_str(),
         Some(&*info.endpoint)
     );
-    // It may exit before it answers.
-    let _ = registration.notify_registration_status(RegistrationStatus::default()).await;
-    assert!(!plugin.process.wait().await.unwrap().success());
-    assert!(!plugin.directory.path().join(REGISTRATION_SOCKET).exists());
+    // A link keeps the old socket's number from being given to the new one.
+    let (socket, old) =
+        (plugin.directory.path().join(REGISTRATION_SOCKET), plugin.directory.path().join("old"));
+    std::fs::hard_link(&socket, &old).unwrap();
+    registration.notify_registration_status(RegistrationStatus::default()).await.unwrap();
+    while old.metadata().unwrap().nlink() == 2 {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let mut registration = RegistrationClient::new(plugin.connect(REGISTRATION_SOCKET).await);
+    assert_eq!(registration.get_info(InfoRequest {}).await.unwrap().into_inner(), info);
 }
 
 #[rstest]

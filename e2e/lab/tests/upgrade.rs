@@ -22,16 +22,17 @@ fn helm(lab: &Lab) -> Command {
     helm
 }
 
-fn install_incumbent(lab: &Lab, flag: &str) -> Result<()> {
+/// Runs a Helm command, such as `install`, on the fixture.
+fn with_incumbent(lab: &Lab, command: &str) -> Result<String> {
     let environment: Vec<Value> = efs_sim::sdk_environment(lab.aws_address())
         .into_iter()
         .map(|(name, value)| json!({"name": name, "value": value}))
         .collect();
     helm(lab)
-        .args(["install", "efs-csi", &fixture("incumbent"), flag, "--values=-"])
+        .args(command.split(' '))
+        .args(["efs-csi", &fixture("incumbent"), "--values=-"])
         .args(["--values", &fixture("incumbent-values.yaml")])
         .read_with(&json!({"simulatorEnv": environment}).to_string())
-        .map(drop)
 }
 
 fn upgrade(lab: &Lab, flags: &[&str]) -> Result<()> {
@@ -111,7 +112,7 @@ fn life_of(lab: &Lab, name: &str) -> Result<Value> {
 #[ignore = "needs the lab: cargo xtask test"]
 fn pods_and_volumes_outlive_an_upgrade_and_a_rollback() -> Result<()> {
     let lab = Lab::start(Tier::Cluster, &|_| {})?;
-    install_incumbent(&lab, "--wait")?;
+    with_incumbent(&lab, "install --wait")?;
     let file_system = lab.add_file_system(None)?;
     let kept = old_volume(&lab, &file_system, "kept", 50_000)?;
     old_volume(&lab, &file_system, "spent", 50_001)?;
@@ -157,7 +158,7 @@ fn pods_and_volumes_outlive_an_upgrade_and_a_rollback() -> Result<()> {
 #[ignore = "needs the lab: cargo xtask test"]
 fn a_release_from_helm_3_is_upgraded_and_rolled_back() -> Result<()> {
     let lab = Lab::start(Tier::ControlPlane, &|_| {})?;
-    install_incumbent(&lab, "--server-side=false")?;
+    with_incumbent(&lab, "install --server-side=false")?;
     let uid = driver_uid(&lab)?;
 
     let refusal = upgrade(&lab, &[]).unwrap_err().to_string();
@@ -169,5 +170,19 @@ fn a_release_from_helm_3_is_upgraded_and_rolled_back() -> Result<()> {
     helm(&lab).args(["rollback", "efs-csi", "1"]).read()?;
     assert_eq!(container_counts(&lab)?, [3, 3]);
     assert_eq!(driver_uid(&lab)?, uid);
+    Ok(())
+}
+
+/// EKS applies an add-on's objects itself, so there is no release, and Helm owns none of their fields.
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn an_add_ons_objects_are_taken_over_and_lose_their_sidecars() -> Result<()> {
+    let lab = Lab::start(Tier::ControlPlane, &|_| {})?;
+    let apply =
+        ["apply", "--server-side", "--field-manager=eks", "--filename=-", "-n", DRIVER_NAMESPACE];
+    lab.command("kubectl").args(apply).read_with(&with_incumbent(&lab, "template")?)?;
+    let uid = driver_uid(&lab)?;
+    upgrade(&lab, &["--take-ownership", "--server-side=false", "--force-replace"])?;
+    assert_eq!((container_counts(&lab)?, driver_uid(&lab)?), (vec![1, 1], uid));
     Ok(())
 }

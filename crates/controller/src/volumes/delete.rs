@@ -69,22 +69,21 @@ impl Volumes {
             return Ok(Deletion::LeftAlone(reason.into()));
         };
         let account = Access::parse(&request.secrets)?.account;
-        let file_system = self.file_system(handle.service, &account, &named).await?;
+        let mut file_system = self.file_system(handle.service, &account, &named).await?;
 
         let slot = timeout(WAIT_FOR_SLOT, self.delete_slots.acquire()).await;
         let _slot = slot.map_err(|_| VolumeError::Backlog)?;
+        // aws-efs-csi-driver ignored the role for S3 Files, and made these at home.
+        if handle.service == Service::S3Files
+            && account.role.is_some()
+            && !file_system.cloud().has_file_system(&named).await?
+        {
+            file_system = self
+                .file_system(handle.service, &Account { role: None, ..account }, &named)
+                .await?;
+        }
         let Some(found) = file_system.describe(&id, Lane::Delete).await? else {
-            // The sidecar goes on without a secret that it cannot read, and the wrong account
-            // knows nothing of the access point.
-            let is_abroad = file_system.needs_secret.load(Ordering::Relaxed)
-                || self.users.of(&id).iter().any(|user| user.has_secret);
-            return match id {
-                id if is_abroad && request.secrets.is_empty() => {
-                    Err(VolumeError::SecretMissing(id))
-                }
-                id if file_system.may_lag(&id) => Err(VolumeError::Unsteady(id)),
-                _ => Ok(Deletion::Gone),
-            };
+            return self.judge_absence(&file_system, &named, id, request).await;
         };
         if named != found.file_system {
             return Err(VolumeError::WrongFileSystem { id, named, actual: found.file_system });
@@ -102,6 +101,33 @@ impl Volumes {
             }
             deletion => Ok(deletion),
         }
+    }
+
+    /// "Not found" means "gone" only if the right account and region said it, and not too early.
+    async fn judge_absence(
+        &self,
+        file_system: &FileSystem,
+        named: &FileSystemId,
+        id: AccessPointId,
+        request: &DeleteVolumeRequest,
+    ) -> Result<Deletion, VolumeError> {
+        if file_system.cloud().has_file_system(named).await? {
+            return if file_system.may_lag(&id) {
+                Err(VolumeError::Unsteady(id))
+            } else {
+                Ok(Deletion::Gone)
+            };
+        }
+        // The sidecar goes on without a secret that it cannot read.
+        let has_secret = file_system.needs_secret.load(Ordering::Relaxed)
+            || self.users.of(&id).iter().any(|user| user.has_secret);
+        if has_secret && request.secrets.is_empty() {
+            return Err(VolumeError::SecretMissing(id));
+        }
+        Ok(Deletion::LeftAlone(format!(
+            "nothing was deleted: {named} is not in the account and region that were asked; if it \
+             exists elsewhere, delete {id} there"
+        )))
     }
 
     /// Removes whatever the create made. Success means that nothing of it is left, or can appear.

@@ -99,7 +99,9 @@ impl Inventory {
             return known.clone();
         }
         // Ids that name nothing must not pile up.
-        file_systems.retain(|_, it| Arc::strong_count(it) > 1 || !it.index.lock().is_unused());
+        file_systems.retain(|_, it| {
+            Arc::strong_count(it) > 1 || it.listed.lock().is_some() || it.index.lock().count() > 0
+        });
         let new = Knowledge {
             id: id.clone(),
             needs_secret: AtomicBool::default(),

@@ -1,5 +1,7 @@
 //! A CSI request, checked in full before anything is made.
 
+use std::collections::BTreeMap;
+
 use csi_proto::csi::volume_content_source::Type as Source;
 use csi_proto::csi::{CapacityRange, CreateVolumeRequest, Topology, VolumeCapability};
 use efs_core::access::Access;
@@ -40,16 +42,23 @@ impl Volumes {
                 .try_for_each(|it| check_region(it, region, is_home))?;
         }
         let bytes = requested_bytes(request.capacity_range.unwrap_or_default())?;
-        let referenced = match Reference::in_class(&request.parameters)? {
-            Some(it) => Some(reference::follow(self.kubernetes.as_ref(), &it).await?),
-            None => None,
-        };
-        let class = VolumeClass::parse(&request.parameters, referenced)?;
+        let class = self.class(&request.parameters).await?;
         let plan = VolumePlan::new(name, bytes, class, &self.policy.tags)?;
         warnings.dedup();
         warnings.extend(plan.class.warnings.iter().cloned());
         let requisite = request.accessibility_requirements.clone().unwrap_or_default().requisite;
         Ok(Order { plan, access, requisite, warnings })
+    }
+
+    pub(super) async fn class(
+        &self,
+        parameters: &BTreeMap<String, String>,
+    ) -> Result<VolumeClass, VolumeError> {
+        let referenced = match Reference::in_class(parameters)? {
+            Some(it) => Some(reference::follow(self.kubernetes.as_ref(), &it).await?),
+            None => None,
+        };
+        Ok(VolumeClass::parse(parameters, referenced)?)
     }
 }
 

@@ -141,3 +141,20 @@ async fn a_file_system_in_another_region_needs_that_region_for_calls_and_for_mou
     driver.delete_with(&volume.volume_id, &secret).await.unwrap();
     assert_eq!(driver.access_points(), []);
 }
+
+#[tokio::test]
+async fn a_delete_that_asks_the_wrong_account_says_so() {
+    let driver = driver().await;
+    let handle = driver.create(abroad("pvc-1", &SECRET, &[])).await.unwrap().volume_id;
+    driver.delete_with(&handle, &[("externalId", "the role was removed")]).await.unwrap();
+    assert!(driver.log().contains(&format!("{ABROAD} is not in the account and region")));
+}
+
+#[tokio::test]
+async fn an_s3_files_volume_that_the_incumbent_made_at_home_despite_a_role_is_deleted() {
+    let driver = driver_with(Place { is_s3_files: true, ..Place::default() }).await;
+    let volume =
+        driver.create(abroad("pvc-1", &[], &[("provisioningMode", "s3files-ap")])).await.unwrap();
+    driver.delete_with(&volume.volume_id, &SECRET).await.unwrap();
+    assert_eq!(driver.access_points(), []);
+}

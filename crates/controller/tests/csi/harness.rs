@@ -44,13 +44,14 @@ impl Driver {
         let address = aws.serve(([127, 0, 0, 1], 0).into()).await.unwrap();
         let directory = tempfile::tempdir().unwrap();
         let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        let (process, channel) = launch(address, &directory, &flags).await;
+        let (process, channel) = launch(command(address).args(&flags), &directory).await;
         Self { aws, channel, address, directory, flags, process }
     }
 
     pub async fn kill_and_restart(&mut self) {
         self.process.kill().await.unwrap();
-        (self.process, self.channel) = launch(self.address, &self.directory, &self.flags).await;
+        (self.process, self.channel) =
+            launch(command(self.address).args(&self.flags), &self.directory).await;
     }
 
     pub fn terminate(&self) {
@@ -173,12 +174,12 @@ pub fn command(aws: SocketAddr) -> Command {
     command
 }
 
-async fn launch(aws: SocketAddr, directory: &TempDir, flags: &[String]) -> (Child, Channel) {
+pub async fn launch(command: &mut Command, directory: &TempDir) -> (Child, Channel) {
     let endpoint = format!("unix://{}/csi.sock", directory.path().display());
     let log = directory.path().join("log");
-    let mut process = command(aws)
-        .args([&format!("--endpoint={endpoint}"), "--settle-time=2s"])
-        .args(flags)
+    let mut process = command
+        .env("EFS_CSI_ENDPOINT", &endpoint)
+        .env("EFS_CSI_SETTLE_TIME", "2s")
         .stderr(File::create(&log).unwrap())
         .spawn()
         .unwrap();

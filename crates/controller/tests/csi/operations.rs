@@ -3,16 +3,17 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use csi_proto::csi::controller_client::ControllerClient;
 use efs_sim::{Effect, Operation, Policy};
 use rstest::rstest;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::Code;
 
-use crate::harness::{Driver, FS, command, pause, request};
+use crate::harness::{Driver, FS, command, launch, pause, request};
 
 fn free_port() -> u16 {
     // Below the range that other tests' connections take their ports from.
@@ -143,6 +144,7 @@ async fn a_wish_to_delete_files_is_never_passed_over() {
 #[rstest]
 #[case(&[("AWS_REGION", "eu-west-1"), ("AWS_USE_FIPS_ENDPOINT", "TRUE")], "eu-west-1 has no FIPS endpoints")]
 #[case(&[], "set AWS_REGION")]
+#[case(&[("AWS_CA_BUNDLE", "/dev/null")], "invalid AWS_CA_BUNDLE \"/dev/null\"")]
 #[tokio::test]
 async fn a_bad_environment_stops_the_start(
     #[case] variables: &[(&str, &str)],
@@ -153,4 +155,33 @@ async fn a_bad_environment_stops_the_start(
         command.env_remove("AWS_REGION").envs(variables.iter().copied()).output().await.unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && said.contains(expected), "{said}");
+}
+
+#[tokio::test]
+#[expect(deprecated, reason = "ring is the one provider that is linked")]
+async fn a_private_certificate_authority_is_trusted() {
+    let (directory, issued) = (
+        tempfile::tempdir().unwrap(),
+        rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap(),
+    );
+    std::fs::write(directory.path().join("ca"), issued.cert.pem()).unwrap();
+    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions();
+    let config = config
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![issued.cert.into()], issued.signing_key.into());
+    let aws = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+
+    let mut command = command(aws.local_addr().unwrap());
+    command.env("AWS_ENDPOINT_URL", format!("https://{}", aws.local_addr().unwrap()));
+    let (_process, channel) =
+        launch(command.env("AWS_CA_BUNDLE", directory.path().join("ca")), &directory).await;
+    let handshake =
+        async { TlsAcceptor::from(Arc::new(config.unwrap())).accept(aws.accept().await?.0).await };
+    let mut client = ControllerClient::new(channel);
+    tokio::select! {
+        accepted = handshake => drop(accepted.unwrap()),
+        reply = client.create_volume(request("pvc-1", &[])) => panic!("{reply:?}"),
+    }
 }

@@ -30,10 +30,6 @@ impl NumberPool {
         })
     }
 
-    pub fn is_unused(&self) -> bool {
-        self.seen.is_empty()
-    }
-
     pub fn holders(&self, number: u32) -> usize {
         self.holders.get(&number).copied().unwrap_or(0)
     }

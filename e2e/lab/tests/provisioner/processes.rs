@@ -59,6 +59,8 @@ fn a_claim_is_traced_to_its_aws_call_and_counted() -> Result<()> {
     let (lab, receiver, runtime) =
         (lab_with_a_claim()?, Receiver::default(), tokio::runtime::Runtime::new()?);
     let _runtime = runtime.enter();
+    let idle = lab.add_file_system(None)?;
+    lab.apply(&class("idle", &idle))?;
     let listener = tokio::net::TcpListener::from_std(lab.listen()?)?;
     let mut controller = lab.controller(None)?;
     controller.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", listener.local_addr()?));
@@ -70,7 +72,10 @@ fn a_claim_is_traced_to_its_aws_call_and_counted() -> Result<()> {
     let mut controller = lab.spawn(controller.arg("--http-endpoint=:3301"))?;
     lab.bound_volume("data")?;
 
-    let scrape = get(&lab, "127.0.0.1:3301/metrics")? + "\n";
+    let left = format!("efs_csi_access_points_left{{file_system=\"{idle}\"}} 10000\n");
+    let scrape = wait_for("a class with no claim to be counted", || {
+        Ok(Some(get(&lab, "127.0.0.1:3301/metrics")? + "\n").filter(|it| it.contains(&left)))
+    })?;
     lab.command("promtool").args(["check", "metrics"]).read_with(&scrape)?;
     assert!(
         scrape

@@ -1,0 +1,39 @@
+//! Keeps the count of each class's access points current, for the metric that warns of the quota.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use efs_core::directory::ClaimNames;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+
+use super::Context;
+use super::class::Class;
+use super::failure::Failure;
+use super::secrets::{self, Subject};
+
+const PERIOD: Duration = Duration::from_mins(5);
+
+pub async fn run(context: Arc<Context>) {
+    loop {
+        let began = Instant::now();
+        for class in context.classes.state() {
+            if let Err(failure) = count(class.clone(), began, &context).await {
+                tracing::debug!(class = class.name_any(), %failure, "cannot count access points");
+            }
+        }
+        tokio::time::sleep(PERIOD).await;
+    }
+}
+
+/// It fails for a class whose secret depends on the claim. Such a one is counted at its next create.
+async fn count(class: Arc<StorageClass>, since: Instant, context: &Context) -> Result<(), Failure> {
+    let Class { mut driver_parameters, secrets: templates, .. } = Class::parse(class)?;
+    let nobody = Subject { pv: "", namespace: "", claim: "", annotations: &BTreeMap::new() };
+    let secret = templates.provisioner.map(|template| template.resolve(&nobody)).transpose()?;
+    let secret = secrets::read(&context.client, secret.as_ref()).await?;
+    let names = [ClaimNames::PV_KEY, ClaimNames::NAME_KEY, ClaimNames::NAMESPACE_KEY];
+    driver_parameters.extend(names.map(|key| (key.into(), "any".into())));
+    Ok(context.volumes.count_access_points(&driver_parameters, &secret, since).await?)
+}
