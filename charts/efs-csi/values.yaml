@@ -7,12 +7,12 @@ nameOverride: ""
 # Build these with `cargo xtask images`. A blank tag means the chart's appVersion, and a blank
 # pullPolicy means image.pullPolicy.
 images:
-  # The controller's image.
+  # The image of the controller and the node plugin.
   slim:
     repository: localhost/efs-csi
     tag: ""
     pullPolicy: ""
-  # The node plugin's image, which has efs-utils.
+  # The image with efs-utils: the mount agent's, or without one the node plugin's.
   mounter:
     repository: localhost/efs-csi-mounter
     tag: ""
@@ -146,13 +146,13 @@ controller:
 node:
   logLevel: 2
   kubeletPath: /var/lib/kubelet
-  # Limit the mounts that are under way at once.
+  # Set the limit on mounts that are under way at once, which is otherwise 10.
   maxInflightMountCallsOptIn: false
   maxInflightMountCalls: 10
   # Tell the scheduler how many volumes fit on a node.
   volumeAttachLimitOptIn: false
   volumeAttachLimit: 20
-  # Force an unmount that takes longer than unmountTimeout.
+  # Detach a pod's mount that stays busy for unmountTimeout, even if its server answers.
   forceUnmountAfterTimeout: false
   unmountTimeout: 30s
   efsCloudWatchLogEnabled: false
@@ -161,7 +161,7 @@ node:
   # Changes to efs-utils.conf and s3files-utils.conf, as "section:key=value,section:key=value".
   efsUtilsConfOverrides: ""
   s3filesUtilsConfOverrides: ""
-  # Accepted, but this release reports no volume usage.
+  # Measure what each volume holds, by walking its files every so many minutes.
   volMetricsOptIn: false
   volMetricsRefreshPeriod: 240
   volMetricsFsRateLimit: 5
@@ -188,7 +188,6 @@ node:
     labels: {}
 
   healthPort: 9809
-  # Patient, because a restart stalls I/O on the node's mounts.
   livenessProbe:
     httpGet: {path: /healthz, port: healthz}
     periodSeconds: 10
@@ -208,7 +207,7 @@ node:
   rollingUpdate: {}
   revisionHistoryLimit: 10
 
-  # When empty, requests of 10m and 32Mi. Each mount's proxy counts towards a memory limit.
+  # When empty, requests of 10m and 32Mi.
   resources: {}
   priorityClassName: system-node-critical
   nodeSelector: {}
@@ -230,6 +229,26 @@ node:
   podLabels: {}
   volumes: []
   volumeMounts: []
+
+# A second pod on each node runs efs-utils, so that restarting or upgrading the plugin stalls no
+# I/O. It takes the node's other values: its account, variables, volumes, placement and DNS.
+mountAgent:
+  enabled: true
+  # More flags for efs-csi-node mount-agent.
+  extraArgs: []
+  # When empty, node.resources. Each mount's proxy counts towards a memory limit.
+  resources: {}
+  healthPort: 9829
+  # Patient, because a restart stalls I/O on the node's mounts.
+  livenessProbe:
+    httpGet: {path: /healthz, port: healthz}
+    periodSeconds: 10
+    timeoutSeconds: 10
+    failureThreshold: 12
+  readinessProbe:
+    httpGet: {path: /readyz, port: healthz}
+    periodSeconds: 2
+    timeoutSeconds: 5
 
 # The stock CSI sidecars, in place of the built-in provisioner, registration and probes.
 # Nothing else under this key has an effect until they are enabled.

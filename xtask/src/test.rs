@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use efs_lab::shell::Run;
-use efs_lab::{Tier, is_root, programs};
+use efs_lab::{Tier, guest, is_root, programs};
 
 use crate::cargo;
 use crate::progress::step;
@@ -25,6 +25,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     );
     if !options.no_lab {
         programs::ensure(&programs::needed_by(Tier::Cluster), &step)?;
+        guest::ensure(&step)?;
     }
     if options.filter.is_none() {
         step("Checking formatting");

@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: "{{ $labels.file_system }} has no access points left, so its new claims cannot bind."
           description: Delete volumes that are not in use, or put new claims on another file system.
-      # Aborted only says that the same call is still under way.
+      # Aborted only says that a publish gave way to its unpublish.
       - alert: EfsCsiMountsFailing
         expr: >-
           sum by (instance, method) (increase(
@@ -45,6 +45,27 @@ groups:
         annotations:
           summary: "{{ $labels.method }} keeps failing on {{ $labels.instance }}."
           description: See the FailedMount Events of the node's pods, and the node plugin's log.
+      - alert: EfsCsiMountAgentDown
+        expr: efs_csi_mount_agent_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The mount agent beside {{ $labels.instance }} does not answer, so that node's I/O may be stalled.
+          description: See the node's efs-csi-mount-agent pod.
+      - alert: EfsCsiMountsAbnormal
+        expr: efs_csi_abnormal_mounts > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} mounts on {{ $labels.instance }} are silent or broken."
+          description: The node plugin's log names them.
+      - alert: EfsCsiVolumeOverSize
+        expr: max by (claim_namespace, claim) (efs_csi_volume_over_size_bytes) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.claim_namespace }}/{{ $labels.claim }} holds {{ $value | humanize1024 }}B more than its size."
+          description: EFS cannot enforce a size. Remove files, or expand the claim.
       - alert: EfsCsiAwsThrottling
         expr: sum by (service, request) (rate(aws_efs_csi_api_request_throttles_total[5m])) > 0.1
         for: 30m

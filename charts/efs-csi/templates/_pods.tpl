@@ -1,4 +1,4 @@
-{{/* What the two workloads share. VALUES is .Values.controller or .Values.node. */}}
+{{/* What the workloads share. VALUES is .Values.controller or .Values.node. */}}
 
 {{/* Takes (list $ VALUES APP METRICS-PORT). */}}
 {{- define "efs-csi.podMetadata" -}}
@@ -52,10 +52,16 @@ out, so that an EFS_CSI_* variable can still set it.
 {{- end }}
 {{- end }}
 
-{{/* The flags of both programs. Takes (list $ VALUES METRICS-PORT). */}}
+{{/* Takes (list $ VALUES). */}}
+{{- define "efs-csi.logFlags" -}}
+{{- $top := (index . 0).Values }}
+{{- include "efs-csi.flags" (list (list "v" (index . 1).logLevel "") (list "log-format" $top.logFormat "text") (list "debug-logs" $top.debugLogs "false")) }}
+{{- end }}
+
+{{/* The flags of both plugins. Takes (list $ VALUES METRICS-PORT). */}}
 {{- define "efs-csi.commonFlags" -}}
 {{- $top := (index . 0).Values }}{{ $values := index . 1 }}
-{{- include "efs-csi.flags" (list (list "v" $values.logLevel "") (list "log-format" $top.logFormat "text") (list "debug-logs" $top.debugLogs "false")) }}
+{{- include "efs-csi.logFlags" . }}
 {{- /* The liveness sidecar binds this port when it runs. */}}
 {{- if not $top.sidecars.enabled }}
 - --health-port={{ $values.healthPort }}

@@ -13,5 +13,10 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}
   {{- end }}
+  {{- if eq (toString .Values.node.volMetricsOptIn) "true" }}
+  # For a volume's size, and to say when it holds more.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- end }}
 ---
 {{ include "efs-csi.binding" (list $ .Values.node "ClusterRoleBinding" "efs-csi-node-binding" "ClusterRole" "efs-csi-node-role") }}

@@ -8,6 +8,7 @@ mod settings;
 mod users;
 mod volumes;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -54,9 +55,9 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     }
     let creates = TaskTracker::new();
     let service = ControllerService { volumes: volumes.clone(), creates: creates.clone() };
-    let routes =
-        Routes::new(Identity { has_topology: true, health: process.health.clone() }.into_server())
-            .add_service(ControllerServer::new(service));
+    let identity =
+        Identity { has_topology: true, manifest: BTreeMap::new(), health: process.health.clone() };
+    let routes = Routes::new(identity.into_server()).add_service(ControllerServer::new(service));
     tracing::info!(endpoint = %settings.common.endpoint, "serving");
     process.health.set_ready();
 

@@ -10,7 +10,6 @@ mod class;
 mod failure;
 mod intent;
 mod pv;
-mod quantity;
 mod reclaim;
 mod retries;
 mod secrets;

@@ -3,6 +3,11 @@
 //! Requests can hold secrets, and their `Debug` shows them: never log one whole.
 
 #[allow(clippy::pedantic, reason = "generated")]
+pub mod agent {
+    tonic::include_proto!("efs_csi.agent.v1");
+}
+
+#[allow(clippy::pedantic, reason = "generated")]
 pub mod csi {
     tonic::include_proto!("csi.v1");
 }

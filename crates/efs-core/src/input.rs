@@ -145,6 +145,14 @@ pub fn parse_bool(text: &str) -> Result<bool, String> {
     }
 }
 
+/// A limit that counts only with its `-opt-in` flag.
+pub fn opted_limit(flag: &str, is_opted_in: bool, value: i32) -> Result<Option<u32>, String> {
+    if is_opted_in && value <= 0 {
+        return Err(format!("--{flag}-opt-in needs --{flag} above 0, and it is {value}"));
+    }
+    Ok(is_opted_in.then_some(value.unsigned_abs()))
+}
+
 #[cfg(test)]
 pub(crate) fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
     pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()

@@ -1,15 +1,16 @@
-//! What to mount for a volume, and what publishing needs from the host.
+//! What to mount for a volume.
 
+mod advice;
 mod attributes;
+mod host;
 mod options;
 
-use std::collections::{BTreeMap, HashSet};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use async_trait::async_trait;
-
+pub use self::advice::{NO_PORT, UNREACHABLE};
 use self::attributes::Attributes;
+pub use self::host::{MountCommand, MountEntry, MountHelper, Mounter};
 pub use self::options::MountOptions;
 use crate::digest::sha256_hex;
 use crate::handle::{Service, VolumeHandle};
@@ -17,20 +18,6 @@ use crate::input::BadInput;
 
 /// The read cache of S3 Files is left off in a container with less memory than this.
 const READ_CACHE_MEMORY: u64 = 30 << 30;
-
-/// Mounting on one host.
-#[async_trait]
-pub trait Mounter: Send + Sync {
-    /// Every mount point, found without touching any of them.
-    async fn mount_points(&self) -> io::Result<HashSet<PathBuf>>;
-
-    /// Runs the mount helper. It can report success with nothing mounted: check the table.
-    async fn mount(&self, spec: &MountSpec, at: &Path) -> io::Result<()>;
-
-    async fn bind(&self, source: &Path, target: &Path) -> io::Result<()>;
-
-    async fn unmount(&self, at: &Path) -> io::Result<()>;
-}
 
 /// What a node knows of itself that bears on a mount.
 #[derive(Debug, Clone, Default)]
@@ -101,6 +88,11 @@ impl MountSpec {
         Ok(Self { service: handle.service, source: format!("{}:{path}", handle.host), options })
     }
 
+    pub fn command(&self, at: &Path) -> MountCommand {
+        let (options, source) = (self.options.to_string(), self.source.clone());
+        MountCommand { service: self.service, options, source, at: at.into() }
+    }
+
     /// The same mount with its mount target left for efs-utils to find, if one was named. An
     /// address in a PV cannot be changed, and dies when its mount target is made again.
     pub fn without_address(&self) -> Option<Self> {
@@ -152,7 +144,7 @@ mod tests {
 
     const TARGETS: &str = r#"{"zone-a":"10.0.0.1","zone-b":"10.0.0.2"}"#;
 
-    fn spec(
+    pub(super) fn spec(
         handle: &str,
         attributes: &[(&str, &str)],
         options: &str,

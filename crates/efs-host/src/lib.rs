@@ -1,8 +1,13 @@
-//! [`efs_core::mount::Mounter`] on Linux and efs-utils. Internal to efs-csi: no stable API.
+//! Mounts on Linux, through efs-utils. Internal to efs-csi: no stable API.
 
+pub mod children;
 pub mod efs_utils;
-mod mounter;
+mod helper;
+pub mod joinable;
+mod kernel;
 pub mod table;
-pub mod watchdog;
+mod threads;
+pub mod usage;
 
-pub use self::mounter::HostMounter;
+pub use self::helper::LocalHelper;
+pub use self::kernel::Kernel;

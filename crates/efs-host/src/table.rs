@@ -6,19 +6,30 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use efs_core::mount::MountEntry;
+
 const MOUNTINFO: &str = "/proc/self/mountinfo";
 
-pub fn mount_points() -> io::Result<HashSet<PathBuf>> {
+pub fn read() -> io::Result<Vec<MountEntry>> {
     // Before Linux 5.8 a read can skip an entry while other mounts come and go. Taking a live
     // mount for gone is the costly mistake, so an entry counts if either of two reads has it.
     let (first, second) = (std::fs::read(MOUNTINFO)?, std::fs::read(MOUNTINFO)?);
-    let second = if first == second { &[] } else { &second[..] };
-    Ok(parse(&first).chain(parse(second)).collect())
+    let mut seen = HashSet::new();
+    let lines = [&first, &second].into_iter().flat_map(|table| table.split(|&byte| byte == b'\n'));
+    Ok(lines.filter(|line| seen.insert(*line)).filter_map(parse).collect())
 }
 
-fn parse(table: &[u8]) -> impl Iterator<Item = PathBuf> {
-    let lines = table.split(|&byte| byte == b'\n');
-    lines.filter_map(|line| line.split(|&byte| byte == b' ').nth(4)).map(unescape)
+fn parse(line: &[u8]) -> Option<MountEntry> {
+    let mut fields = line.split(|&byte| byte == b' ').skip(2);
+    let (device, root, point) = (fields.next()?, fields.next()?, fields.next()?);
+    let options = fields.flat_map(|field| field.split(|&byte| byte == b','));
+    let port = options.filter_map(|option| option.strip_prefix(b"port=")).last();
+    Some(MountEntry {
+        point: unescape(point),
+        device: String::from_utf8_lossy(device).into(),
+        root: unescape(root),
+        port: port.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()),
+    })
 }
 
 /// The kernel writes a space, tab, newline or backslash as `\` and three octal digits.
@@ -47,15 +58,14 @@ mod tests {
 
     #[test]
     fn reads_escaped_and_non_unicode_mount_points() {
-        let table =
-            b"1 0 0:1 / /a\\040b\\134 rw - nfs4 127.0.0.1:/ rw\n2 1 0:2 /x /\xff rw - a b c\n";
-        let points: Vec<_> =
-            parse(table).map(|path| path.as_os_str().as_bytes().to_vec()).collect();
-        assert_eq!(points, [&b"/a b\\"[..], b"/\xff"]);
+        let entry = parse(b"1 0 0:1 /x /a\\040b\\134\xff rw - nfs4 127.0.0.1:/ rw,port=20049,hard");
+        let MountEntry { point, device, root, port } = entry.unwrap();
+        assert_eq!(point.as_os_str().as_bytes(), b"/a b\\\xff");
+        assert_eq!((&*device, root.to_str(), port), ("0:1", Some("/x"), Some(20049)));
     }
 
     #[test]
     fn finds_proc_in_the_real_table() {
-        assert!(mount_points().unwrap().contains(&PathBuf::from("/proc")));
+        assert!(read().unwrap().iter().any(|entry| entry.point == *"/proc"));
     }
 }

@@ -29,9 +29,21 @@ pub struct Loaded<T> {
 
 /// Reads this process's settings, or prints what is wrong and exits.
 pub fn load<T: Parser>() -> Loaded<T> {
+    load_arguments(std::env::args().collect())
+}
+
+/// The same for a subcommand, if that is the first argument.
+pub fn load_subcommand<T: Parser>(name: &str) -> Option<Loaded<T>> {
+    let mut arguments: Vec<_> = std::env::args().collect();
+    arguments.get(1).filter(|first| *first == name)?;
+    arguments.remove(1);
+    Some(load_arguments(arguments))
+}
+
+fn load_arguments<T: Parser>(arguments: Vec<String>) -> Loaded<T> {
     let variables = figment::providers::Env::raw().lowercase(false);
     let variables = variables.iter().map(|(name, value)| (name.to_string(), value));
-    load_from(std::env::args().collect(), variables.collect()).unwrap_or_else(|error| error.exit())
+    load_from(arguments, variables.collect()).unwrap_or_else(|error| error.exit())
 }
 
 fn load_from<T: Parser>(

@@ -53,6 +53,14 @@ pub enum Listener {
 }
 
 impl Endpoint {
+    /// For a flag that takes only a socket on this host.
+    pub fn parse_unix(text: &str) -> Result<PathBuf, &'static str> {
+        match text.parse() {
+            Ok(Self::Unix(path)) => Ok(path),
+            _ => Err("use unix://PATH"),
+        }
+    }
+
     pub async fn listen(&self) -> io::Result<Listener> {
         let listener = match self {
             Self::Unix(path) => SocketFile::bind(path).map(|(it, file)| Listener::Unix(it, file)),

@@ -1,5 +1,7 @@
 //! The CSI Identity service.
 
+use std::collections::BTreeMap;
+
 use csi_proto::csi::identity_server::{self, IdentityServer};
 use csi_proto::csi::plugin_capability::{self, service::Type};
 use csi_proto::csi::{
@@ -14,6 +16,7 @@ use crate::health::{Health, Probe};
 pub struct Identity {
     /// A node that knows no zone has no topology to report, and must not promise one.
     pub has_topology: bool,
+    pub manifest: BTreeMap<String, String>,
     pub health: Health,
 }
 
@@ -32,7 +35,7 @@ impl identity_server::Identity for Identity {
         Ok(Response::new(GetPluginInfoResponse {
             name: DRIVER_NAME.into(),
             vendor_version: env!("CARGO_PKG_VERSION").into(),
-            ..Default::default()
+            manifest: self.manifest.clone(),
         }))
     }
 

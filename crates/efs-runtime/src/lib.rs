@@ -11,4 +11,5 @@ pub mod kubernetes;
 pub mod leadership;
 pub mod placement;
 pub mod process;
+pub mod quantity;
 pub mod telemetry;

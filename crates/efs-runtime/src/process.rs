@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -15,6 +16,7 @@ use crate::telemetry::{Telemetry, TelemetrySettings};
 
 /// Under the 30 s that Kubernetes allows a pod by default.
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
+const OPEN_FILES: u64 = 65_536;
 
 #[derive(Debug, Clone, Args)]
 pub struct CommonSettings {
@@ -42,6 +44,12 @@ pub fn run<E: Display>(
     warnings: &[String],
     program: impl AsyncFnOnce(Process) -> Result<(), E>,
 ) -> ExitCode {
+    // A walk holds a descriptor for each level, and some runtimes start us with only 1,024.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if getrlimit(Resource::Nofile).current.is_some_and(|current| current < OPEN_FILES) {
+        let current = Some(maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
     // The work is waiting on sockets; a thread for each core of a large node would only cost memory.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

@@ -1,12 +1,16 @@
 //! The CSI Node service.
 
+use std::borrow::Borrow;
 use std::path::{Component, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use csi_proto::csi::node_server::Node;
+use csi_proto::csi::node_service_capability::{self, Rpc, rpc};
 use csi_proto::csi::{
     NodeGetCapabilitiesRequest, NodeGetCapabilitiesResponse, NodeGetInfoRequest,
-    NodeGetInfoResponse, NodePublishVolumeRequest, NodePublishVolumeResponse,
+    NodeGetInfoResponse, NodeGetVolumeStatsRequest, NodeGetVolumeStatsResponse,
+    NodePublishVolumeRequest, NodePublishVolumeResponse, NodeServiceCapability,
     NodeUnpublishVolumeRequest, NodeUnpublishVolumeResponse, Topology,
 };
 use efs_core::ZONE_KEY;
@@ -19,12 +23,17 @@ use tonic::{Request, Response, Status};
 use tracing::Instrument;
 
 use crate::shares::{PublishError, SharedMounts};
+use crate::stats::{self, Meters};
+
+/// Kubelet hangs up after two minutes, and would then show only "deadline exceeded".
+const ANSWER_BY: Duration = Duration::from_secs(110);
 
 pub struct NodeService {
     pub node_id: String,
     pub volume_limit: Option<u32>,
     pub facts: NodeFacts,
     pub shares: Arc<SharedMounts>,
+    pub meters: Option<Meters>,
     /// An operation outlives a caller that hangs up: a killed `mount.efs` leaves debris.
     pub operations: TaskTracker,
 }
@@ -49,19 +58,19 @@ impl NodeService {
         Ok((target, spec))
     }
 
-    async fn finish(
+    async fn finish<E: Borrow<PublishError>>(
         &self,
-        operation: impl Future<Output = Result<(), PublishError>> + Send + 'static,
+        operation: impl Future<Output = Result<(), E>> + Send + 'static,
     ) -> Result<(), Status> {
-        let outcome = self.operations.spawn(
-            async {
-                operation.await.inspect_err(|error| tracing::warn!(code = ?error.code(), "{error}"))
-            }
-            .in_current_span(),
-        );
-        let outcome = outcome.await.map_err(|error| Status::unavailable(error.to_string()))?;
-        outcome.map_err(|error| Status::new(error.code(), error.to_string()))
+        let logged = async { operation.await.map_err(|error| status(error.borrow())) };
+        let outcome = self.operations.spawn(logged.in_current_span()).await;
+        outcome.map_err(|error| Status::unavailable(error.to_string()))?
     }
+}
+
+fn status(error: &PublishError) -> Status {
+    tracing::warn!(code = ?error.code(), "{error}");
+    Status::new(error.code(), error.to_string())
 }
 
 #[tonic::async_trait]
@@ -71,11 +80,12 @@ impl Node for NodeService {
         request: Request<NodePublishVolumeRequest>,
     ) -> Result<Response<NodePublishVolumeResponse>, Status> {
         let (read, shares) = (self.read(request.get_ref()), self.shares.clone());
-        self.finish(async move {
-            let (target, spec) = read?;
-            shares.publish(&target, &spec).await
-        })
-        .await?;
+        let published = self.finish(async move {
+            let (target, spec) = read.map_err(PublishError::from)?;
+            shares.publish(&target, spec).await
+        });
+        let outcome = tokio::time::timeout(ANSWER_BY, published).await;
+        outcome.map_err(|_| status(&PublishError::StillMounting))??;
         Ok(Response::new(NodePublishVolumeResponse {}))
     }
 
@@ -93,12 +103,38 @@ impl Node for NodeService {
         Ok(Response::new(NodeUnpublishVolumeResponse {}))
     }
 
+    async fn node_get_volume_stats(
+        &self,
+        request: Request<NodeGetVolumeStatsRequest>,
+    ) -> Result<Response<NodeGetVolumeStatsResponse>, Status> {
+        let NodeGetVolumeStatsRequest { volume_id, volume_path, .. } = request.get_ref();
+        required("volume_id", volume_id)
+            .and(required("volume_path", volume_path))
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let absent = || Status::not_found(format!("no volume is mounted at {volume_path}"));
+        let target = target(volume_path).map_err(|_| absent())?;
+        let check =
+            self.shares.check_of(&target).await.map_err(|it| status(&it))?.ok_or_else(absent)?;
+        let usage = match &self.meters {
+            Some(meters) => meters.usage(volume_id, &target, &check).await,
+            None => None,
+        };
+        Ok(Response::new(NodeGetVolumeStatsResponse {
+            usage: vec![usage.unwrap_or_else(stats::unknown_usage)],
+            volume_condition: Some(stats::condition(&check)),
+        }))
+    }
+
     /// No staging: kubelet stages by handle, and PVs with one handle can be different volumes.
     async fn node_get_capabilities(
         &self,
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Result<Response<NodeGetCapabilitiesResponse>, Status> {
-        Ok(Response::new(NodeGetCapabilitiesResponse::default()))
+        let capabilities = [rpc::Type::GetVolumeStats, rpc::Type::VolumeCondition].map(|kind| {
+            let rpc = node_service_capability::Type::Rpc(Rpc { r#type: kind.into() });
+            NodeServiceCapability { r#type: Some(rpc) }
+        });
+        Ok(Response::new(NodeGetCapabilitiesResponse { capabilities: capabilities.into() }))
     }
 
     async fn node_get_info(

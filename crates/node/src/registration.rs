@@ -30,7 +30,7 @@ const PART: &str = "registration";
 /// Serves until the process stops. Removing the socket then deregisters the driver.
 ///
 /// After a refusal kubelet tries again only when a new socket appears. The sidecar exits for that,
-/// but our exit would take every mount's proxy with it.
+/// but without a mount agent our exit would take every mount's proxy with it.
 pub async fn serve(kubelet_dir: &Path, process: &Process) -> anyhow::Result<()> {
     let mut delay = FIRST_DELAY;
     while let Some(reason) = offer(kubelet_dir, process).await? {

@@ -1,13 +1,20 @@
 //! The node plugin's flags.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Parser;
+use efs_core::input::opted_limit;
+use efs_host::efs_utils::EfsUtilsSettings;
+use efs_runtime::endpoint::Endpoint;
 use efs_runtime::process::CommonSettings;
 
-use crate::efs_utils::EfsUtilsSettings;
+use crate::shares::Patience;
+use crate::stats::MetricsSettings;
 
-/// CSI node plugin for Amazon EFS.
+pub const STATE_DIR: &str = "/var/lib/kubelet/plugins/efs-csi-mounts";
+
+/// CSI node plugin for Amazon EFS. For its mount agent, see `efs-csi-node mount-agent --help`.
 #[derive(Debug, Parser)]
 #[command(name = "efs-csi-node")]
 pub struct Settings {
@@ -24,50 +31,58 @@ pub struct Settings {
     #[arg(long, value_name = "DIR")]
     pub kubelet_dir: Option<PathBuf>,
     /// Where the shared mounts and their records are kept
-    #[arg(long, default_value = "/var/lib/kubelet/plugins/efs-csi-mounts", value_name = "DIR")]
+    #[arg(long, default_value = STATE_DIR, value_name = "DIR")]
     pub state_dir: PathBuf,
-    /// Limit the mounts in progress; the rest queue
-    #[arg(long)]
-    max_inflight_mount_calls_opt_in: bool,
-    /// That limit
-    #[arg(long, default_value_t = -1, allow_negative_numbers = true, value_name = "COUNT")]
-    max_inflight_mount_calls: i32,
+    /// Have the mount agent at `unix://PATH` run efs-utils, in place of this process
+    #[arg(long, value_name = "ENDPOINT", value_parser = Endpoint::parse_unix)]
+    pub mount_agent: Option<PathBuf>,
     /// Tell the scheduler how many volumes this node takes
     #[arg(long)]
     volume_attach_limit_opt_in: bool,
     /// That number
     #[arg(long, default_value_t = -1, allow_negative_numbers = true, value_name = "COUNT")]
     volume_attach_limit: i32,
-    /// Force an unmount that hangs
+    /// Detach a pod's mount that stays busy, even if its server answers
     #[arg(long)]
-    pub force_unmount_after_timeout: bool,
-    /// How long an unmount may hang before it is forced
+    force_unmount_after_timeout: bool,
+    /// How long an unmount may take
     #[arg(long, default_value = "30s", value_name = "DURATION")]
     pub unmount_timeout: humantime::Duration,
+    /// Time between checks of a mount's server, and between sweeps for unused mounts
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = some_time)]
+    mount_check_interval: Duration,
+    /// A mount whose server is silent for this long is abnormal, and is reconnected
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = some_time)]
+    mount_check_timeout: Duration,
+    #[command(flatten)]
+    pub metrics: MetricsSettings,
     #[command(flatten)]
     pub efs_utils: EfsUtilsSettings,
 }
 
 impl Settings {
-    pub fn mount_limit(&self) -> anyhow::Result<Option<u32>> {
-        limit(
-            "max-inflight-mount-calls",
-            self.max_inflight_mount_calls_opt_in,
-            self.max_inflight_mount_calls,
+    pub fn volume_limit(&self) -> anyhow::Result<Option<u32>> {
+        opted_limit(
+            "volume-attach-limit",
+            self.volume_attach_limit_opt_in,
+            self.volume_attach_limit,
         )
+        .map_err(anyhow::Error::msg)
     }
 
-    pub fn volume_limit(&self) -> anyhow::Result<Option<u32>> {
-        limit("volume-attach-limit", self.volume_attach_limit_opt_in, self.volume_attach_limit)
+    pub fn patience(&self) -> Patience {
+        Patience {
+            between_checks: self.mount_check_interval,
+            for_answer: self.mount_check_timeout,
+            detaches_busy_targets: self.force_unmount_after_timeout,
+        }
     }
 }
 
-fn limit(flag: &str, is_opted_in: bool, value: i32) -> anyhow::Result<Option<u32>> {
-    anyhow::ensure!(
-        !is_opted_in || value > 0,
-        "--{flag}-opt-in needs --{flag} above 0, and it is {value}"
-    );
-    Ok(is_opted_in.then_some(value.unsigned_abs()))
+fn some_time(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(10)..=Duration::from_hours(24);
+    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
+    time.ok_or("use a time from 10ms to 24h, such as 30s")
 }
 
 #[test]

@@ -4,174 +4,205 @@
 //! mount, as the table cannot: NFS may give different mounts one device number. A record is
 //! written before its bind and removed after it, so a shared mount without records is unused.
 
+mod checks;
 mod error;
+mod keyed;
+mod sources;
 mod state;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use efs_core::mount::{MountSpec, Mounter};
-use efs_runtime::in_flight::InFlight;
-use futures::future::join_all;
-use parking_lot::Mutex;
+use efs_core::mount::{MountEntry, MountHelper, MountSpec, Mounter};
+use efs_host::joinable::Joinable;
+use efs_runtime::telemetry::gauge;
 use tokio::fs;
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
+use self::checks::Checks;
+pub use self::checks::{Check, Condition};
 pub use self::error::PublishError;
 use self::error::failed_to;
+use self::keyed::Keyed;
+pub use self::state::MOUNTS;
 use self::state::{StateDir, remove_empty_dir};
 
-/// Kubelet's own patience with a call.
-const WAIT_FOR_SHARE: Duration = Duration::from_mins(2);
 /// Mounts stacked on one target, which a driver that retried without looking can leave.
 const MAX_STACKED: usize = 16;
 
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    pub between_checks: Duration,
+    pub for_answer: Duration,
+    pub detaches_busy_targets: bool,
+}
+
 pub struct SharedMounts {
     mounter: Arc<dyn Mounter>,
+    helper: Arc<dyn MountHelper>,
+    patience: Patience,
     state: StateDir,
-    busy_targets: InFlight<PathBuf>,
-    /// A lock for each shared mount, so that a hung one delays no other.
-    locks: Mutex<HashMap<String, Weak<AsyncMutex<()>>>>,
+    checks: Checks,
+    /// By target and key.
+    publishes: Joinable<(PathBuf, String), Result<(), Arc<PublishError>>>,
+    targets: Keyed<PathBuf, Target>,
+    /// Held to add a shared mount's record or to unmount it, and never while it is mounted.
+    sources: Keyed<String, Mutex<()>>,
+}
+
+#[derive(Default)]
+struct Target {
+    turn: Mutex<()>,
+    /// The unpublishes that wait for their turn. A publish gives way to them.
+    unpublishes: watch::Sender<usize>,
 }
 
 impl SharedMounts {
-    pub async fn open(mounter: Arc<dyn Mounter>, state_dir: &Path) -> io::Result<Self> {
+    pub async fn open(
+        mounter: Arc<dyn Mounter>,
+        helper: Arc<dyn MountHelper>,
+        state_dir: &Path,
+        patience: Patience,
+    ) -> io::Result<Arc<Self>> {
         let state = StateDir::open(state_dir).await?;
-        Ok(Self { mounter, state, busy_targets: InFlight::default(), locks: Mutex::default() })
+        state.adopt_binds(&mounter.table().await?, |_| true);
+        let checks = Checks::new(mounter.clone(), helper.clone(), patience);
+        let (publishes, targets, sources) = Default::default();
+        Ok(Arc::new(Self { mounter, helper, patience, state, checks, publishes, targets, sources }))
     }
 
-    /// How many shared mounts are in use, and by how many targets.
-    pub fn counts(&self) -> (usize, usize) {
-        self.state.counts()
+    pub fn observe(self: &Arc<Self>) {
+        let observe = |name, help, value: fn(&Self) -> usize| {
+            let this = self.clone();
+            gauge(name, help, move |report| report(value(&this), &[]));
+        };
+        observe("efs_csi_shared_mounts", "EFS mounts that pods share", |it| it.state.counts().0);
+        observe("efs_csi_published_volumes", "Binds of those for pods", |it| it.state.counts().1);
+        observe("efs_csi_abnormal_mounts", "Mounts that fail their check", |it| {
+            it.checks.abnormal()
+        });
     }
 
-    pub async fn publish(&self, target: &Path, spec: &MountSpec) -> Result<(), PublishError> {
-        let (target, key) = (resolve(target).await?, spec.key());
-        let _busy = self.busy_targets.enter(&target).ok_or(PublishError::Busy)?;
-        if self.is_mounted(&target).await? {
-            return match self.state.key_of(&target) {
-                Some(other) if other != key => Err(PublishError::Occupied(target)),
-                // With no record, aws-efs-csi-driver mounted it before an upgrade.
-                _ => Ok(()),
-            };
-        }
-        // A reboot leaves records without mounts.
-        self.release(&target).await?;
-
-        let _share = self.lock(&key).await?;
-        let attached = self.attach(&target, &key, spec).await;
-        if attached.is_err() && self.is_mounted(&target).await.is_ok_and(|is_bound| !is_bound) {
-            // What cannot be undone now keeps its record, and the next call tries again.
-            let _ = self.release_locked(&target, &key).await;
-            let _ = remove_empty_dir(&target).await;
-        }
-        attached
+    /// Goes on if the caller leaves, and a second call for the same mount joins it.
+    pub async fn publish(
+        self: &Arc<Self>,
+        target: &Path,
+        spec: MountSpec,
+    ) -> Result<(), Arc<PublishError>> {
+        let (this, target) = (self.clone(), resolve(target).await?);
+        let call = (target.clone(), spec.key());
+        let work = async move { this.publish_in_turn(&target, &spec).await.map_err(Arc::new) };
+        self.publishes.run(call, work).await.unwrap_or_else(|| Err(PublishError::Abandoned.into()))
     }
 
+    /// Must be run to its end.
     pub async fn unpublish(&self, target: &Path) -> Result<(), PublishError> {
         let target = resolve(target).await?;
-        let _busy = self.busy_targets.enter(&target).ok_or(PublishError::Busy)?;
-        self.unmount(&target).await?;
+        let place = self.targets.get(&target);
+        place.unpublishes.send_modify(|count| *count += 1);
+        let _turn = place.turn.lock().await;
+        place.unpublishes.send_modify(|count| *count -= 1);
+
+        self.unmount(&target, self.patience.detaches_busy_targets).await?;
         self.release(&target).await?;
         remove_empty_dir(&target).await.map_err(failed_to("remove", &target))?;
         tracing::info!(target = %target.display(), "unpublished");
         Ok(())
     }
 
-    /// Releases what was unpublished behind our back: by a reboot, or by another driver.
-    pub async fn sweep(self: Arc<Self>) {
-        let sweep_one = async |target: PathBuf| {
-            let Some(_busy) = self.busy_targets.enter(&target) else { return Ok(()) };
-            if self.is_mounted(&target).await? { Ok(()) } else { self.release(&target).await }
+    /// The check of the mount behind a target, if anything is mounted there.
+    pub async fn check_of(&self, target: &Path) -> Result<Option<Arc<Check>>, PublishError> {
+        let target = resolve(target).await?;
+        let table = self.table(&target).await?;
+        let Some(own) = table.iter().rfind(|entry| entry.point == target) else { return Ok(None) };
+        let source = self.state.source_of(&target).map(|name| self.state.path_of(&name));
+        let is_behind = |source: &PathBuf| {
+            table.iter().any(|it| it.point == *source && it.device == own.device)
         };
-        let mounted = self.mounter.mount_points().await.unwrap_or_default();
-        let stale = self.state.targets().into_iter().filter(|target| !mounted.contains(target));
-        for error in join_all(stale.map(sweep_one)).await.into_iter().filter_map(Result::err) {
-            tracing::warn!(%error, "cannot release an unused mount");
-        }
+        Ok(Some(self.checks.watch(source.as_ref().filter(|it| is_behind(it)).unwrap_or(&target))))
     }
 
-    async fn attach(&self, target: &Path, key: &str, spec: &MountSpec) -> Result<(), PublishError> {
-        self.state.add(target, key).await.map_err(failed_to("record", target))?;
-        let source = self.state.source(key);
-        if !self.is_mounted(&source).await? {
-            fs::create_dir_all(&source).await.map_err(failed_to("create", &source))?;
-            let failed = |error| PublishError::Mount { spec: spec.clone(), error };
-            self.mount(spec, &source).await.map_err(failed)?;
-            // Binding the bare directory would let the pod write to the node's disk unawares.
-            if !self.is_mounted(&source).await? {
-                return Err(failed(io::Error::other("it reported success, but mounted nothing")));
-            }
-            tracing::info!(source = spec.source, options = %spec.options, key, "mounted");
+    async fn publish_in_turn(&self, target: &Path, spec: &MountSpec) -> Result<(), PublishError> {
+        let place = self.targets.get(&target.to_owned());
+        let _turn = place.turn.lock().await;
+        if self.is_mounted(target).await? {
+            return match self.state.key_of(target) {
+                Some(other) if other != spec.key() => Err(PublishError::Occupied(target.into())),
+                // With no record, aws-efs-csi-driver mounted it before an upgrade.
+                _ => Ok(()),
+            };
+        }
+        // A reboot leaves records without mounts.
+        self.release_unless(target, &spec.key()).await?;
+
+        let attached = self.attach(target, spec, place.unpublishes.subscribe()).await;
+        if attached.is_err() && self.is_mounted(target).await.is_ok_and(|is_bound| !is_bound) {
+            // What cannot be undone now keeps its record, and the sweep tries again.
+            let _ = self.release(target).await;
+            let _ = remove_empty_dir(target).await;
+        }
+        attached
+    }
+
+    async fn attach(
+        &self,
+        target: &Path,
+        spec: &MountSpec,
+        mut unpublishes: watch::Receiver<usize>,
+    ) -> Result<(), PublishError> {
+        let name = self.reserve(target, &spec.key()).await?;
+        let source = self.state.path_of(&name);
+        tokio::select! {
+            mounted = self.mount(spec, &source) => mounted?,
+            _ = unpublishes.wait_for(|count| *count > 0) => return Err(PublishError::Abandoned),
         }
         fs::create_dir_all(target).await.map_err(failed_to("create", target))?;
         self.mounter.bind(&source, target).await.map_err(failed_to("bind", target))?;
-        tracing::info!(target = %target.display(), key, "published");
+        self.checks.watch(&source);
+        tracing::info!(target = %target.display(), mount = name, "published");
         Ok(())
     }
 
-    #[tracing::instrument(skip_all, fields(source = spec.source))]
-    async fn mount(&self, spec: &MountSpec, at: &Path) -> io::Result<()> {
-        let Err(error) = self.mounter.mount(spec, at).await else { return Ok(()) };
-        // After a timeout, the first mount may yet appear.
-        let Some(by_name) =
-            spec.without_address().filter(|_| error.kind() != io::ErrorKind::TimedOut)
-        else {
-            return Err(error);
-        };
-        tracing::warn!(%error, "the volume's mounttargetip failed; trying the file system's name");
-        self.mounter.mount(&by_name, at).await.map_err(|second| {
-            io::Error::new(second.kind(), format!("{error}; and without mounttargetip: {second}"))
-        })
-    }
-
-    async fn release(&self, target: &Path) -> Result<(), PublishError> {
-        let Some(key) = self.state.key_of(target) else { return Ok(()) };
-        let _share = self.lock(&key).await?;
-        self.release_locked(target, &key).await
-    }
-
-    /// The shared mount outlasts every bind: the watchdog of efs-utils counts only its path, and
-    /// would stop the proxy under them.
-    async fn release_locked(&self, target: &Path, key: &str) -> Result<(), PublishError> {
-        if !self.state.has_other_targets(key, target) {
-            let source = self.state.source(key);
-            self.unmount(&source).await?;
-            remove_empty_dir(&source).await.map_err(failed_to("remove", &source))?;
-        }
-        self.state.remove(target).await.map_err(failed_to("forget", target))
-    }
-
-    async fn unmount(&self, path: &Path) -> Result<(), PublishError> {
+    /// A mount whose server is silent is detached, and with `may_detach` so is any that will not go.
+    async fn unmount(&self, path: &Path, may_detach: bool) -> Result<(), PublishError> {
+        let is_silent =
+            self.checks.forget(path).is_some_and(|it| it.condition() == Condition::Silent);
         for _ in 0..MAX_STACKED {
             if !self.is_mounted(path).await? {
                 return Ok(());
             }
-            self.mounter.unmount(path).await.map_err(failed_to("unmount", path))?;
+            let outcome = if is_silent {
+                self.mounter.abandon(path).await
+            } else {
+                self.ease_off(path, may_detach).await
+            };
+            outcome.map_err(failed_to("unmount", path))?;
         }
         Err(failed_to("unmount", path)(io::Error::other("more mounts are stacked on it")))
     }
 
-    async fn is_mounted(&self, path: &Path) -> Result<bool, PublishError> {
-        let mounted = self.mounter.mount_points().await;
-        Ok(mounted.map_err(failed_to("search the mount table for", path))?.contains(path))
+    async fn ease_off(&self, path: &Path, may_detach: bool) -> io::Result<()> {
+        let Err(error) = self.mounter.unmount(path).await else { return Ok(()) };
+        if may_detach || timeout(self.patience.for_answer, self.mounter.probe(path)).await.is_err()
+        {
+            self.mounter.abandon(path).await
+        } else {
+            Err(error)
+        }
     }
 
-    async fn lock(&self, key: &str) -> Result<OwnedMutexGuard<()>, PublishError> {
-        let lock = {
-            let mut locks = self.locks.lock();
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
-            locks.insert(key.to_owned(), Arc::downgrade(&lock));
-            lock
-        };
-        timeout(WAIT_FOR_SHARE, lock.lock_owned()).await.map_err(|_| PublishError::Busy)
+    async fn is_mounted(&self, path: &Path) -> Result<bool, PublishError> {
+        Ok(self.table(path).await?.iter().any(|entry| entry.point == path))
+    }
+
+    async fn table(&self, sought: &Path) -> Result<Vec<MountEntry>, PublishError> {
+        self.mounter.table().await.map_err(failed_to("search the mount table for", sought))
     }
 }
 

@@ -18,9 +18,9 @@ use tokio::time::timeout;
 const TAINT: &str = "efs.csi.aws.com/agent-not-ready";
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Lifts the taint once kubelet lists the driver, and again whenever it comes back, as it does
-/// when another controller writes back a stale list.
-pub async fn keep_lifted(kubernetes: Kubernetes, name: String) {
+/// Lifts the taint once kubelet lists the driver and the node `can_mount`, and again whenever it
+/// comes back, as it does when another controller writes back a stale list.
+pub async fn keep_lifted(kubernetes: Kubernetes, name: String, can_mount: impl Fn() -> bool) {
     let nodes = watch::<Node>(&kubernetes.watches, &name).map(Seen::Node);
     let registrations = watch::<CSINode>(&kubernetes.watches, &name).map(|csi_node| {
         Seen::Registered(
@@ -36,7 +36,7 @@ pub async fn keep_lifted(kubernetes: Kubernetes, name: String) {
             Ok(None) => return,
             Err(_) => {}
         }
-        if let Some(node) = node.as_ref().filter(|_| is_registered) {
+        if let Some(node) = node.as_ref().filter(|_| is_registered && can_mount()) {
             lift(&kubernetes.client, node).await;
         }
     }

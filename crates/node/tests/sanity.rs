@@ -8,7 +8,8 @@ use csi_proto::csi::identity_client::IdentityClient;
 use csi_proto::csi::node_client::NodeClient;
 use csi_proto::csi::{
     GetPluginCapabilitiesRequest, NodeGetCapabilitiesRequest, NodeGetInfoRequest,
-    NodePublishVolumeRequest, NodeUnpublishVolumeRequest, ProbeRequest, VolumeCapability,
+    NodeGetVolumeStatsRequest, NodePublishVolumeRequest, NodeUnpublishVolumeRequest, ProbeRequest,
+    VolumeCapability,
 };
 use csi_proto::registration::registration_client::RegistrationClient;
 use csi_proto::registration::{InfoRequest, RegistrationStatus};
@@ -76,7 +77,7 @@ async fn advertises_topology_exactly_when_it_has_some(
         info.accessible_topology.map(|it| it.segments["topology.kubernetes.io/zone"].clone());
     assert_eq!((&*info.node_id, reported.as_deref()), ("worker", zone));
     let rpcs = node.node_get_capabilities(NodeGetCapabilitiesRequest {}).await.unwrap();
-    assert_eq!(rpcs.get_ref().capabilities, []);
+    assert_eq!(rpcs.get_ref().capabilities.len(), 2, "statistics and their condition");
 }
 
 #[rstest]
@@ -128,6 +129,28 @@ async fn unpublish_needs_its_fields_and_nothing_else(
     assert_eq!(outcome.map(drop).map_err(|status| status.code()), expected);
 }
 
+#[rstest]
+#[case("", "/target", Code::InvalidArgument)]
+#[case("fake-vol-id", "", Code::InvalidArgument)]
+#[case("fake-vol-id", "some/path", Code::NotFound)]
+#[case("fs-0123abcd", "/usr/bin", Code::NotFound)]
+#[tokio::test]
+async fn statistics_need_a_mounted_volume(
+    #[case] handle: &str,
+    #[case] path: &str,
+    #[case] expected: Code,
+) {
+    let request = NodeGetVolumeStatsRequest {
+        volume_id: handle.into(),
+        volume_path: path.into(),
+        ..Default::default()
+    };
+    let mut plugin = Plugin::start(&[]);
+    let outcome =
+        NodeClient::new(plugin.connect("csi.sock").await).node_get_volume_stats(request).await;
+    assert_eq!(outcome.unwrap_err().code(), expected);
+}
+
 #[tokio::test]
 async fn offers_a_new_socket_when_kubelet_refuses_it() {
     let mut plugin = Plugin::start(&[]);
@@ -166,11 +189,15 @@ async fn a_volume_limit_counts_once_opted_into(#[case] flags: &[&str], #[case] e
 #[case("--max-inflight-mount-calls-opt-in", "needs --max-inflight-mount-calls above 0")]
 #[case("--unmount-timeout=soon", "invalid value 'soon' for '--unmount-timeout")]
 #[case("--efs-utils-conf-overrides=region=x", "section:key=value")]
+#[case("--mount-check-interval=0s", "from 10ms to 24h")]
+#[case("--vol-metrics-refresh-period=-1", "from 0 to 525600")]
+#[case("--mount-agent=tcp://127.0.0.1:1", "use unix://PATH")]
+#[case("mount-agent --endpoint=tcp://127.0.0.1:0", "anyone on the network")]
 #[tokio::test]
 async fn a_bad_flag_stops_the_start(#[case] flag: &str, #[case] expected: &str) {
     let output = Command::new(env!("CARGO_BIN_EXE_efs-csi-node"))
         .env_clear()
-        .arg(flag)
+        .args(flag.split(' '))
         .output()
         .await
         .unwrap();

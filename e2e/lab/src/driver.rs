@@ -1,7 +1,7 @@
 //! The driver in a lab: installed by its chart, or run as plain processes.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use anyhow::Context;
@@ -64,24 +64,13 @@ impl Lab {
         Ok(controller)
     }
 
-    /// The node plugin with no Kubernetes, for a lab without nodes.
+    /// The node plugin, for a lab without nodes.
     pub fn node_plugin(&self) -> anyhow::Result<Command> {
-        let mut plugin = self.command(built("efs-csi-node")?);
-        plugin
-            .env_remove("KUBECONFIG")
-            .env("EFS_SIM_SOCKET", self.directory().join("sim/nfs.sock"));
-        Ok(plugin)
+        Ok(self.command(built("efs-csi-node")?))
     }
 
     pub fn spawn(&self, command: &mut Command) -> anyhow::Result<Driver> {
-        let log = self.directory().join(format!("logs/driver-{:08x}", fastrand::u32(..)));
-        let file = File::create(&log)?;
-        let child = command
-            .stdout(file.try_clone()?)
-            .stderr(file)
-            .spawn()
-            .context("cannot start the driver")?;
-        Ok(Driver { child: Some(child), log })
+        Driver::start(command, &self.directory().join("logs"))
     }
 }
 
@@ -92,6 +81,17 @@ pub struct Driver {
 }
 
 impl Driver {
+    pub fn start(command: &mut Command, logs: &Path) -> anyhow::Result<Self> {
+        let log = logs.join(format!("driver-{:08x}", fastrand::u32(..)));
+        let file = File::create(&log)?;
+        let child = command.stdout(file.try_clone()?).stderr(file).spawn();
+        Ok(Self { child: Some(child.context("cannot start the driver")?), log })
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.child.as_ref().map(Child::id)
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
@@ -121,7 +121,12 @@ impl Drop for Driver {
             let _ = (child.kill(), child.wait());
         }
         if std::thread::panicking() {
-            eprintln!("the driver's log:\n{}", self.log());
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "the end of the driver's log:\n{}",
+                lines[lines.len().saturating_sub(100)..].join("\n")
+            );
         }
     }
 }

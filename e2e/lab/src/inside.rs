@@ -70,13 +70,30 @@ fn start_simulator(
     Ok(address)
 }
 
-/// `mount` looks for helpers in `/sbin` alone, so the stand-in is laid over it.
+/// Lays the stand-in over the host's files, where the mounter image has efs-utils.
 fn install_mount_helper(lab: &Path) -> anyhow::Result<()> {
-    let (helpers, sbin) = (lab.join("sbin"), fs::canonicalize("/sbin")?);
-    fs::create_dir(&helpers)?;
-    for name in ["mount.efs", "mount.s3files"] {
-        std::os::unix::fs::symlink(built("mount-efs")?, helpers.join(name))?;
+    fs::create_dir_all(lab.join("etc/amazon"))?;
+    fs::create_dir(lab.join("sbin"))?;
+    for program in efs_sim::nfs::PROGRAMS {
+        std::os::unix::fs::symlink(built("mount-efs")?, lab.join("sbin").join(program))?;
     }
-    let layers = format!("lowerdir={}:{}", helpers.display(), sbin.display());
-    words("mount -t overlay overlay -o").arg(layers).arg(sbin).read().map(drop)
+    for name in ["sbin", "etc"] {
+        let (layer, over) = (lab.join(name), fs::canonicalize(Path::new("/").join(name))?);
+        let layers = format!("lowerdir={}:{}", layer.display(), over.display());
+        words("mount -t overlay overlay -o").arg(layers).arg(over).read()?;
+    }
+    for directory in ["/run", "/etc/amazon"] {
+        words("mount -t tmpfs tmpfs").arg(directory).read()?;
+    }
+    install_efs_utils_conf(Path::new("/"))?;
+    Ok(std::os::unix::fs::symlink(lab.join("sim"), "/run/efs-sim")?)
+}
+
+pub(crate) fn install_efs_utils_conf(root: &Path) -> anyhow::Result<()> {
+    for name in ["efs", "efs-static-files"] {
+        let directory = root.join("etc/amazon").join(name);
+        fs::create_dir_all(&directory)?;
+        fs::write(directory.join("efs-utils.conf"), include_str!("../efs-utils.conf"))?;
+    }
+    Ok(())
 }

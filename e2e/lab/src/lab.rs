@@ -32,6 +32,10 @@ pub struct Lab {
 pub struct Network(File);
 
 impl Network {
+    pub(crate) fn at(file: &Path) -> std::io::Result<Self> {
+        File::open(file).map(Self)
+    }
+
     /// Moves the calling thread there.
     pub fn enter(&self) -> std::io::Result<()> {
         Ok(move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))?)
@@ -112,7 +116,7 @@ impl Lab {
     }
 
     pub fn network(&self) -> anyhow::Result<Network> {
-        Ok(Network(File::open(self.proc_dir().join("ns/net"))?))
+        Ok(Network::at(&self.proc_dir().join("ns/net"))?)
     }
 
     /// A non-blocking socket on the lab's loopback, for a server that a test provides.

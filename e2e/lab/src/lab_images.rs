@@ -35,7 +35,7 @@ pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
     let debian = directory.join("debian.tar");
     if !debian.exists() {
         progress("Making a Debian base image");
-        bootstrap(&scratch.path().join("debian.tar"))?;
+        bootstrap("base-files,busybox,mount,libgcc-s1", &scratch.path().join("debian.tar"))?;
         fs::rename(scratch.path().join("debian.tar"), &debian)?;
     }
     progress("Building the images");
@@ -49,13 +49,15 @@ pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
     Ok(archives)
 }
 
-/// The host's own release, since the programs are linked against its glibc.
-fn bootstrap(archive: &Path) -> anyhow::Result<()> {
+/// Unpacks Debian's packages into a directory or a `.tar`. They are of the host's own release, since
+/// our programs are linked against its glibc.
+pub(crate) fn bootstrap(packages: &str, into: &Path) -> anyhow::Result<()> {
     let release = fs::read_to_string("/etc/os-release")?;
     let suite = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
-    words("mmdebstrap --quiet --variant=extract --include=base-files,busybox,mount,libgcc-s1")
+    words("mmdebstrap --quiet --variant=extract --include")
+        .arg(packages)
         .arg(suite.context("/etc/os-release names no VERSION_CODENAME")?)
-        .arg(archive)
+        .arg(into)
         .read()
         .map(drop)
 }

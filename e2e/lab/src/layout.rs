@@ -48,7 +48,7 @@ pub(crate) fn build_dir() -> anyhow::Result<PathBuf> {
 }
 
 /// A program of this workspace.
-pub(crate) fn built(name: &str) -> anyhow::Result<PathBuf> {
+pub fn built(name: &str) -> anyhow::Result<PathBuf> {
     let path = build_dir()?.join(name);
     anyhow::ensure!(path.exists(), "{name} is not built; run `cargo build --workspace` first");
     Ok(path)

@@ -5,6 +5,7 @@
 
 mod cgroups;
 mod driver;
+pub mod guest;
 pub mod images;
 pub mod inside;
 mod lab;
@@ -20,4 +21,4 @@ pub mod warden;
 pub use self::driver::{DRIVER_NAMESPACE, Driver};
 pub use self::lab::{Lab, Network};
 pub use self::lab_images::{WORKLOAD_IMAGE, ensure as lab_images};
-pub use self::layout::{FILE_SYSTEM, NODES, Tier, host_architecture, is_root, repository};
+pub use self::layout::{FILE_SYSTEM, NODES, Tier, built, host_architecture, is_root, repository};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use efs_lab::{Tier, inside, warden};
+use efs_lab::{Tier, guest, inside, warden};
 
 #[derive(Parser)]
 enum Role {
@@ -28,6 +28,8 @@ enum Role {
     },
     /// Be a node
     Node { directory: PathBuf, index: usize },
+    /// Be the first process of a guest, and run one test there
+    Guest { test: String },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -38,5 +40,6 @@ fn main() -> anyhow::Result<()> {
             inside::containment::enter(&directory, index, rooted)
         }
         Role::Node { directory, index } => inside::node::run(&directory, index),
+        Role::Guest { test } => guest::init::run(&test),
     }
 }

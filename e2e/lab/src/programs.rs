@@ -115,6 +115,14 @@ const NODE: &[Program] = &[
     debian!("strip", "binutils"),
 ];
 
+/// What makes a guest. QEMU and the kernel come with it.
+pub const GUEST: [&Program; 4] = [
+    &debian!("cpio", "cpio"),
+    &debian!("depmod", "kmod"),
+    &debian!("mmdebstrap", "mmdebstrap"),
+    &debian!("strip", "binutils"),
+];
+
 pub fn needed_by(tier: Tier) -> Vec<&'static Program> {
     let groups = [
         (true, EVERY_LAB),
@@ -168,7 +176,7 @@ pub fn search_path() -> anyhow::Result<OsString> {
     Ok(std::env::join_paths(std::env::split_paths(&users).chain(system).chain(ours))?)
 }
 
-fn cache_dir() -> anyhow::Result<PathBuf> {
+pub(crate) fn cache_dir() -> anyhow::Result<PathBuf> {
     let configured = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let cache = configured.or_else(|| Some(std::env::home_dir()?.join(".cache")));
     Ok(cache.context("set HOME or XDG_CACHE_HOME")?.join("efs-csi/programs"))

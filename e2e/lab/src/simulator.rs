@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::process::Command;
 
-use efs_sim::{FileSystem, Seed, Settings, Snapshot};
+use efs_sim::{FileSystem, Outage, Seed, Settings, Snapshot};
 use serde::Serialize;
 
 use crate::Lab;
@@ -34,6 +34,12 @@ impl Lab {
         let id = format!("fs-0{:016x}", fastrand::u64(..));
         self.post("file-systems", &FileSystem { id: id.clone(), ..model })?;
         Ok(id)
+    }
+
+    /// Begins or ends an outage of a file system that has nothing else special about it.
+    pub fn set_outage(&self, id: &str, outage: Option<Outage>) -> anyhow::Result<()> {
+        self.post("file-systems", &FileSystem { id: id.into(), outage, ..FileSystem::default() })
+            .map(drop)
     }
 
     /// Returns the new access point's id.

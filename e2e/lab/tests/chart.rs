@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 const CONTROLLER: (&str, &str) = ("Deployment", "efs-csi-controller");
 const NODE: (&str, &str) = ("DaemonSet", "efs-csi-node");
+const AGENT: (&str, &str) = ("DaemonSet", "efs-csi-mount-agent");
 const START_UP_TAINT: &str = "efs.csi.aws.com/agent-not-ready";
 
 struct Shared {
@@ -123,11 +124,12 @@ fn tags_keep_their_spaces_and_colons(#[case] key: &str, #[case] owner: &str) -> 
 
 #[test]
 #[ignore = "needs the lab: cargo xtask test"]
-fn the_node_plugin_is_always_on_the_hosts_network() -> Result<()> {
+fn a_nodes_pods_are_always_on_the_hosts_network() -> Result<()> {
     for enabled in [false, true] {
         let values =
             json!({"sidecars": {"enabled": enabled}, "controller": {"hostNetwork": false}});
-        assert_eq!(Rendered::new(&values)?.pod(NODE)["hostNetwork"], true);
+        let rendered = Rendered::new(&values)?;
+        assert_eq!([NODE, AGENT].map(|it| rendered.pod(it)["hostNetwork"].take()), [true, true]);
     }
     assert!(Rendered::new(&json!({"node": {"hostNetwork": false}})).is_err());
     Ok(())
@@ -207,7 +209,7 @@ fn a_wrong_value_is_refused_by_name(#[case] values: &str, #[case] expected: &str
 #[ignore = "needs the lab: cargo xtask test"]
 fn the_incumbents_image_is_ignored_with_a_notice() -> Result<()> {
     let values = json!({"image": {"repository": "registry.example/theirs", "tag": "v3.4.1"}});
-    let pod = Rendered::new(&values)?.pod(NODE);
+    let pod = Rendered::new(&values)?.pod(AGENT);
     assert_eq!(pod["containers"][0]["image"], "localhost/efs-csi-mounter:0.1.0");
     assert!(notes(&values)?.contains("image.repository and image.tag are ignored"));
     assert!(!notes(&json!({}))?.contains("NOTICE"));
@@ -218,9 +220,9 @@ fn the_incumbents_image_is_ignored_with_a_notice() -> Result<()> {
 #[ignore = "needs the lab: cargo xtask test"]
 fn the_notes_say_what_this_release_cannot_do() -> Result<()> {
     let notes = notes(&json!({
-        "controller": {"deleteAccessPointRootDir": true}, "node": {"volMetricsOptIn": true},
+        "controller": {"deleteAccessPointRootDir": true},
     }))?;
-    assert!(notes.contains("cannot remove data") && notes.contains("no volume usage"), "{notes}");
+    assert!(notes.contains("cannot remove data"), "{notes}");
     Ok(())
 }
 
@@ -364,4 +366,51 @@ fn disable_mutation_withholds_the_patch_and_stops_the_watcher() -> Result<()> {
     let pod = rendered.pod(NODE);
     assert!(items(&pod["containers"][0]["env"]).any(|it| it["name"] == "DISABLE_TAINT_WATCHER"));
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_agent_is_kept_is_never_rolled_and_takes_the_nodes_settings() -> Result<()> {
+    let rendered = Rendered::new(&json!({
+        "sidecars": {"enabled": true},
+        "mountAgent": {"resources": {"limits": {"memory": "32Gi"}}},
+        "node": {
+            "env": [{"name": "HTTPS_PROXY", "value": "http://proxy.example"}],
+            "hostAliases": {"fs-1": {"ip": "192.0.2.1", "region": "eu-west-1"}},
+            "dnsPolicy": "ClusterFirstWithHostNet", "efsUtilsConfOverrides": "mount:region=x",
+            "volumes": [{"name": "ca", "emptyDir": {}}],
+            "volumeMounts": [{"name": "ca", "mountPath": "/ca"}],
+        },
+    }))?;
+    let set = rendered.get(AGENT);
+    assert_eq!(set["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
+    assert_eq!(set["spec"]["updateStrategy"]["type"], "OnDelete");
+    let (agent, plugin) = (rendered.pod(AGENT), rendered.pod(NODE));
+    for field in ["serviceAccountName", "hostAliases", "dnsPolicy", "tolerations", "affinity"] {
+        assert!(!agent[field].is_null() && agent[field] == plugin[field], "{field}");
+    }
+    let container = agent["containers"][0].to_string();
+    for expected in ["HTTPS_PROXY", "/ca", "--efs-utils-conf-overrides", "--health-port", "/readyz"]
+    {
+        assert!(container.contains(expected), "{expected}: {container}");
+    }
+    let plugin = &plugin["containers"][0];
+    assert_eq!(plugin["image"], "localhost/efs-csi:0.1.0");
+    assert!(items(&plugin["env"]).any(|it| it["value"] == "32Gi"), "{plugin}");
+    rendered.check_with_the_api_server()
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn without_the_agent_the_plugin_has_efs_utils() -> Result<()> {
+    let values =
+        json!({"mountAgent": {"enabled": false}, "node": {"maxInflightMountCallsOptIn": true}});
+    let rendered = Rendered::new(&values)?;
+    assert!(
+        rendered.get(AGENT).is_null() && rendered.containers_with(NODE, "--mount-agent").is_empty()
+    );
+    assert_eq!(rendered.containers_with(NODE, "--max-inflight-mount-calls="), ["efs-plugin"]);
+    let plugin = rendered.pod(NODE)["containers"][0].to_string();
+    assert!(plugin.contains("efs-csi-mounter") && plugin.contains("/var/run/efs"), "{plugin}");
+    rendered.check_with_the_api_server()
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use efs_lab::objects::{DRIVER, With, claim, class, pod, static_volume};
 use efs_lab::shell::{Run, wait_until};
 use efs_lab::{Lab, NODES, Tier};
-use efs_sim::Seed;
+use efs_sim::{Outage, Seed};
 use serde_json::{Value, json};
 
 const A: &str = NODES[0].0;
@@ -14,7 +14,9 @@ const B: &str = NODES[1].0;
 
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let lab = Lab::start(Tier::Cluster, &|_| {}).unwrap();
-    lab.install_chart(&["--wait"]).unwrap();
+    let node = "--set=node.volMetricsOptIn=true,node.volMetricsRefreshPeriod=0.05,node.enableMetrics=true,\
+        node.unmountTimeout=2s,node.extraArgs={--mount-check-interval=2s,--mount-check-timeout=20s}";
+    lab.install_chart(&["--wait", node]).unwrap();
     lab
 });
 
@@ -22,11 +24,29 @@ fn mounts_of(file_system: &str) -> Result<usize> {
     Ok(LAB.aws()?.mounts.iter().filter(|mount| mount.starts_with(file_system)).count())
 }
 
-fn plugin_on(node: &str) -> Result<String> {
+fn pod_of(app: &str, node: &str) -> Result<String> {
     let name = LAB.kubectl(&format!(
-        "get pods -n kube-system -l app=efs-csi-node --field-selector=spec.nodeName={node} -o name"
+        "get pods -n kube-system -l app={app} --field-selector=spec.nodeName={node} -o name"
     ))?;
     Ok(format!("{name} --namespace=kube-system"))
+}
+
+fn plugin_on(node: &str) -> Result<String> {
+    pod_of("efs-csi-node", node)
+}
+
+fn agent_on(node: &str) -> Result<String> {
+    pod_of("efs-csi-mount-agent", node)
+}
+
+/// A line of what kubelet, or the node plugin, serves to Prometheus.
+fn metric(path: &str, name: &str, claim: &str) -> Result<Option<f64>> {
+    let (page, label) = (
+        LAB.kubectl(&format!("get --raw /api/v1/{path}/proxy/metrics"))?,
+        format!("claim=\"{claim}\""),
+    );
+    let line = page.lines().find(|line| line.starts_with(name) && line.contains(&label));
+    Ok(line.and_then(|line| line.rsplit(' ').next()?.parse().ok()))
 }
 
 fn registration(node: &str) -> Result<Value> {
@@ -53,7 +73,7 @@ fn a_hundred_pods_on_a_node_cause_one_mount() -> Result<()> {
     assert_eq!(LAB.exec("crowd-99", "cat /data/note")?, "hello");
     assert_eq!(mounts_of(&file_system)?, 1);
 
-    let table = || LAB.exec(&plugin_on(A)?, "cat /proc/self/mountinfo");
+    let table = || LAB.exec(&agent_on(A)?, "cat /proc/self/mountinfo");
     let binds: Vec<_> = table()?
         .lines()
         .filter(|it| it.contains(volume.as_str().unwrap()))
@@ -149,6 +169,8 @@ fn registration_and_mounts_survive_restarts_of_kubelet_and_the_plugin() -> Resul
     wait_until("kubelet to register the plugin again", || {
         Ok(registrations().is_ok_and(|count| count == 2))
     })?;
+    let proxies = || LAB.exec(&agent_on(B)?, "pidof efs-proxy");
+    let first_proxies = proxies()?;
     LAB.kubectl(&format!("delete {}", plugin_on(B)?))?;
     wait_until("the new plugin to register", || Ok(registrations().is_ok_and(|count| count == 1)))?;
 
@@ -158,7 +180,10 @@ fn registration_and_mounts_survive_restarts_of_kubelet_and_the_plugin() -> Resul
         ["hello"; 2]
     );
     assert_eq!((mounts_of(&file_system)?, registration(B)?), (1, expected));
-    Ok(())
+    assert_eq!(proxies()?, first_proxies);
+
+    LAB.kubectl(&format!("delete {}", agent_on(B)?))?;
+    wait_until("the new agent to revive the proxy", || Ok(proxies().is_ok()))
 }
 
 #[test]
@@ -188,8 +213,10 @@ fn the_service_accounts_can_do_no_more_than_they_need() {
 #[test]
 #[ignore = "needs the lab: cargo xtask test"]
 fn efs_utils_is_configured_on_the_host_and_needs_no_metadata() -> Result<()> {
+    LAB.apply_all(&static_volume("configured", &LAB.add_file_system(None)?))?;
+    run(&[pod("configured", A, "configured")])?;
     let conf =
-        LAB.exec(&plugin_on(A)?, "readlink /etc/amazon/efs && cat /var/amazon/efs/efs-utils.conf")?;
+        LAB.exec(&agent_on(A)?, "readlink /etc/amazon/efs && cat /var/amazon/efs/efs-utils.conf")?;
     assert!(
         conf.starts_with("/var/amazon/efs\n") && conf.contains("\nregion = us-east-1\n"),
         "{conf}"
@@ -202,4 +229,55 @@ fn efs_utils_is_configured_on_the_host_and_needs_no_metadata() -> Result<()> {
 fn the_plugin_may_lift_the_start_up_taint_from_its_own_node() -> Result<()> {
     LAB.kubectl(&format!("taint node {A} efs.csi.aws.com/agent-not-ready:NoSchedule"))?;
     wait_until("the taint to go", || Ok(LAB.get(&format!("node {A}"))?["spec"]["taints"].is_null()))
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn usage_is_measured_against_the_claim_and_an_excess_is_reported() -> Result<()> {
+    const MIB: f64 = 1_048_576.0;
+    let size = json!({"spec": {"resources": {"requests": {"storage": "5Mi"}}}});
+    LAB.apply_all(&[
+        class("sized", &LAB.add_file_system(None)?),
+        claim("sized", "sized").with(size),
+    ])?;
+    run(&[pod("sized", A, "sized")])?;
+    LAB.exec("sized", "head -c 4194304 /dev/urandom > /data/first")?;
+    let kubelet = |name| {
+        metric(&format!("nodes/{A}"), &format!("kubelet_volume_stats_{name}_bytes"), "sized")
+    };
+    wait_until("kubelet to see 1Mi left", || {
+        Ok(kubelet("available")?.is_some_and(|it| (0.9 * MIB..=MIB).contains(&it)))
+    })?;
+    assert_eq!(kubelet("capacity")?, Some(5.0 * MIB));
+    assert!(LAB.events("sized")?.iter().all(|event| event["reason"] != "VolumeOverSize"));
+
+    LAB.exec("sized", "head -c 6291456 /dev/urandom > /data/second")?;
+    assert!(LAB.event("sized", "VolumeOverSize")?.contains("more than its size of 5Mi"));
+    let plugin = plugin_on(A)?
+        .replace(" --namespace=kube-system", ":3302")
+        .replace("pod/", "namespaces/kube-system/pods/");
+    let excess = || metric(&plugin, "efs_csi_volume_over_size_bytes", "sized");
+    wait_until("the excess to show", || Ok(excess()?.is_some_and(|it| it >= 5.0 * MIB)))?;
+    LAB.exec("sized", "rm /data/second")?;
+    wait_until("the excess to go", || Ok(excess()?.is_none()))
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_pod_whose_server_is_silent_can_be_deleted() -> Result<()> {
+    let file_system = LAB.add_file_system(None)?;
+    LAB.apply_all(&static_volume("silent", &file_system))?;
+    let script = "while :; do ls /data; sleep 1; done";
+    let mut reader = pod("silent", A, "silent");
+    reader["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
+    run(&[reader])?;
+    LAB.set_outage(&file_system, Some(Outage::Silence))?;
+    wait_until("the silence to be noticed", || {
+        Ok(LAB.kubectl(&format!("logs {}", plugin_on(A)?))?.contains("server does not answer"))
+    })?;
+    LAB.kubectl("delete pod silent --wait=false")?;
+    LAB.wait_until_gone("pod silent")?;
+    let is_mounted =
+        || LAB.exec(&agent_on(A)?, "cat /proc/mounts").map(|it| it.contains("csi/silent/"));
+    wait_until("its volume to be unpublished", || Ok(!is_mounted()?))
 }

@@ -58,7 +58,7 @@ fn container_counts(lab: &Lab) -> Result<Vec<usize>> {
 fn wait_for_pods_of(lab: &Lab, containers: usize) -> Result<()> {
     wait_until("the driver's old pods to go", || {
         let pods = lab.get(&format!(
-            "pods --namespace={DRIVER_NAMESPACE} --selector=app.kubernetes.io/instance=efs-csi"
+            "pods --namespace={DRIVER_NAMESPACE} --selector=app.kubernetes.io/instance=efs-csi,app!=efs-csi-mount-agent"
         ))?;
         let mut pods = pods["items"].as_array().into_iter().flatten();
         Ok(pods.all(|pod| pod["spec"]["containers"].as_array().map(Vec::len) == Some(containers)))
@@ -142,8 +142,12 @@ fn pods_and_volumes_outlive_an_upgrade_and_a_rollback() -> Result<()> {
     let left = lab.aws()?.access_points.into_iter().filter(|it| it.file_system == file_system);
     assert_eq!(left.map(|it| it.id).collect::<Vec<_>>(), [kept]);
 
+    let agents = || lab.kubectl("get pods -n kube-system -l app=efs-csi-mount-agent -o name");
+    let first_agents = agents()?;
+    upgrade(&lab, &["--set=debugLogs=true", "--wait", "--timeout=2m"])?;
     helm(&lab).args(["rollback", "efs-csi", "1", "--wait"]).read()?;
     wait_for_pods_of(&lab, 3)?;
+    assert_eq!((first_agents.lines().count(), &agents()?), (2, &first_agents));
     assert_eq!(driver_uid(&lab)?, uid);
     assert_eq!(life_of(&lab, "kept")?, lives[0]);
     run(&lab, "returned", B, "kept")?;

@@ -199,8 +199,8 @@ impl Efs {
         Ok(json!({"MountTargets": Vec::from_iter(page), "NextMarker": next}))
     }
 
-    pub(crate) fn has_file_system(&self, id: &str) -> bool {
-        self.file_systems.contains_key(id)
+    pub(crate) fn mountable(&self, id: &str) -> Option<&FileSystem> {
+        self.file_systems.get(id)
     }
 
     pub(crate) fn available_access_point(&self, id: &str) -> Option<AccessPoint> {

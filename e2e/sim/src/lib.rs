@@ -25,7 +25,7 @@ use tokio::net::TcpListener;
 pub use self::caller::Place;
 pub use self::efs::Efs;
 pub use self::resources::{AccessPoint, FileSystem, MountTarget, PosixUser, Seed, Snapshot};
-pub use self::settings::{Effect, Fault, Operation, Policy, Settings};
+pub use self::settings::{Effect, Fault, Operation, Outage, Policy, Settings};
 
 pub const REGION: &str = "us-east-1";
 

@@ -1,18 +1,31 @@
-//! The file service: what stands in for NFS, efs-proxy and a mount target.
+//! The file service: what stands in for NFS, efs-utils and a mount target.
 //!
 //! The stand-in for `mount.efs` asks the simulator for a directory over a Unix socket, mounts
 //! FUSE, and hands over the device. So, as with NFS, the server is outside the client's pod, and
 //! it is the server that enforces an access point's root and identity.
+//!
+//! Where there is no simulator, it mounts real NFS from `mounttargetip`, through its proxy.
 
 pub mod client;
 mod command_line;
 mod fuse;
+pub mod proxy;
 pub mod server;
+mod tunnel;
+pub mod watchdog;
 
 use serde::{Deserialize, Serialize};
 
-/// Where the stand-in looks for the simulator, unless `EFS_SIM_SOCKET` says otherwise.
-pub const DEFAULT_SOCKET: &str = "/run/efs-sim/nfs.sock";
+/// Where the stand-in looks for the simulator.
+pub const SOCKET: &str = "/run/efs-sim/nfs.sock";
+
+/// While this file exists, the stand-in stops between making a mount and recording it.
+pub const HOLD: &str = "/run/hold-mounts";
+
+/// The names that the stand-in answers to.
+pub const PROGRAMS: [&str; 4] = ["mount.efs", "mount.s3files", PROXY, WATCHDOG];
+pub const PROXY: &str = "efs-proxy";
+pub const WATCHDOG: &str = "amazon-efs-mount-watchdog";
 
 /// The client's first line.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::validation::CreationInfo;
-use crate::{Operation, Place};
+use crate::{Operation, Outage, Place};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +15,9 @@ pub struct FileSystem {
     pub zone: Option<String>,
     pub place: Place,
     pub mount_targets: Vec<MountTarget>,
+    /// Its policy refuses anonymous mounts.
+    pub requires_iam: bool,
+    pub outage: Option<Outage>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -78,3 +78,12 @@ pub enum Effect {
     /// The access point is made, and ends up in the state `error`.
     EndInError,
 }
+
+/// Trouble with one file system's mounts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outage {
+    /// Nothing is answered, new mounts included, until the outage ends.
+    Silence,
+    /// Opening a directory fails with `EIO`.
+    NoListings,
+}

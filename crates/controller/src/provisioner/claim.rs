@@ -6,11 +6,12 @@ use csi_proto::csi::{CapacityRange, CreateVolumeRequest, VolumeCapability};
 use efs_core::DRIVER_NAME;
 use efs_core::directory::ClaimNames;
 use efs_core::input::BadInput;
+use efs_runtime::quantity;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec};
 use kube::ResourceExt;
 
 use super::class::Class;
-use super::{intent, quantity};
+use super::intent;
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";

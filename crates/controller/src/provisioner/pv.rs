@@ -7,6 +7,7 @@ use efs_core::DRIVER_NAME;
 use efs_core::handle::VolumeHandle;
 use efs_core::ids::AccessPointId;
 use efs_core::mount::MountOptions;
+use efs_runtime::quantity;
 use k8s_openapi::api::core::v1::{
     CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
     ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
@@ -16,9 +17,9 @@ use k8s_openapi::api::core::v1::{
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
+use super::claim;
 use super::class::Class;
 use super::secrets::PerKind;
-use super::{claim, quantity};
 use crate::users::User;
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";

@@ -29,9 +29,9 @@ async fn driver_with(place: Place) -> Driver {
     let driver = Driver::with_flags(&["--v=9"]).await;
     driver.aws.state().add_file_system(FileSystem {
         id: ABROAD.into(),
-        zone: None,
         place,
         mount_targets,
+        ..FileSystem::default()
     });
     driver.configure(|aws| {
         aws.roles = [(ROLE.into(), Some("hunter2".into())), (OTHER_ROLE.into(), None)].into();

@@ -30,6 +30,10 @@ pub fn observed(routes: Routes) -> Routes {
 
 async fn observe(request: Request, next: Next) -> Response {
     let method = request.uri().path().rsplit('/').next().unwrap_or_default().to_owned();
+    // The node plugin's heartbeat to the mount agent would drown out the traces that matter.
+    if method == "GetStatus" {
+        return next.run(request).await;
+    }
     let span = tracing::info_span!("rpc", otel.name = method, otel.kind = "server");
     let parent = request.headers().get("traceparent").and_then(|value| value.to_str().ok());
     let parent: HashMap<_, _> =

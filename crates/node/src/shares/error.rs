@@ -4,18 +4,20 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use efs_core::input::BadInput;
-use efs_core::mount::MountSpec;
+use efs_core::mount::{MountSpec, UNREACHABLE};
 use tonic::Code;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {
     #[error(transparent)]
     BadInput(#[from] BadInput),
-    #[error("an earlier call is still mounting or unmounting this volume")]
-    Busy,
+    #[error("the volume was unpublished before its mount was made")]
+    Abandoned,
+    #[error("the mount goes on, and the next try joins it. {UNREACHABLE}")]
+    StillMounting,
     #[error("{} holds another volume, or other options; unpublish it first", .0.display())]
     Occupied(PathBuf),
-    #[error("mount -t {} -o {} {} failed: {error}", spec.service.name(), spec.options, spec.source)]
+    #[error("{}", explain(spec, error))]
     Mount { spec: MountSpec, error: io::Error },
     #[error("cannot {action} {}: {error}", path.display())]
     Host { action: &'static str, path: PathBuf, error: io::Error },
@@ -25,11 +27,13 @@ impl PublishError {
     pub fn code(&self) -> Code {
         match self {
             Self::BadInput(_) => Code::InvalidArgument,
-            Self::Busy => Code::Aborted,
+            Self::Abandoned => Code::Aborted,
+            Self::StillMounting => Code::DeadlineExceeded,
             Self::Occupied(_) => Code::AlreadyExists,
             // After any other code kubelet assumes that nothing is mounted, and never unpublishes.
             Self::Mount { error, .. } | Self::Host { error, .. } => match error.kind() {
                 io::ErrorKind::TimedOut => Code::DeadlineExceeded,
+                io::ErrorKind::NotConnected => Code::Unavailable,
                 _ => Code::Internal,
             },
         }
@@ -38,4 +42,11 @@ impl PublishError {
 
 pub fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> PublishError {
     move |error| PublishError::Host { action, path: path.to_owned(), error }
+}
+
+/// The advice comes first, since Events are cut short.
+fn explain(spec: &MountSpec, error: &io::Error) -> String {
+    let advice = spec.advice(&error.to_string()).map(|advice| advice + ". ").unwrap_or_default();
+    let MountSpec { service, source, options } = spec;
+    format!("{advice}mount -t {} -o {options} {source} failed: {error}", service.name())
 }

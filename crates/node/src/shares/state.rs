@@ -1,81 +1,145 @@
-//! The state directory: `mounts/KEY` is a shared mount, and `targets/HASH.json` a bind of one.
+//! The state directory: `mounts/NAME` is a shared mount, and `targets/HASH.json` a bind of one.
+//!
+//! A name is the key of the mount's specification, or `KEY.1` and so on while that one is broken.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use efs_core::digest::sha256_hex;
+use efs_core::mount::MountEntry;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::fs;
 
+pub const MOUNTS: &str = "mounts";
 const VERSION: u64 = 1;
 
 pub struct StateDir {
     mounts: PathBuf,
     records: PathBuf,
-    keys_by_target: Mutex<HashMap<PathBuf, String>>,
+    binds: Mutex<HashMap<PathBuf, Bind>>,
+}
+
+struct Bind {
+    source: String,
+    /// Otherwise it was found in the mount table, and its source is a guess.
+    is_recorded: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u64,
     target: PathBuf,
+    /// The shared mount's name.
     key: String,
+}
+
+pub fn names_for(key: &str) -> impl Iterator<Item = String> {
+    std::iter::once(key.to_owned()).chain((1..).map(move |number: u32| format!("{key}.{number}")))
+}
+
+pub fn key_in(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
 }
 
 impl StateDir {
     pub async fn open(path: &Path) -> io::Result<Self> {
-        for part in ["mounts", "targets"] {
+        for part in [MOUNTS, "targets"] {
             // Every tenant's files are reachable from here.
             fs::DirBuilder::new().recursive(true).mode(0o700).create(path.join(part)).await?;
         }
         // The mount table, and the watchdog that reads it, know a path only without symlinks.
         let path = fs::canonicalize(path).await?;
-        let (mounts, records) = (path.join("mounts"), path.join("targets"));
-        let mut keys_by_target = HashMap::new();
+        let (mounts, records) = (path.join(MOUNTS), path.join("targets"));
+        let mut binds = HashMap::new();
         let mut entries = fs::read_dir(&records).await?;
         while let Some(entry) = entries.next_entry().await? {
             match read(&entry.path()).await? {
-                Some(record) => drop(keys_by_target.insert(record.target, record.key)),
+                Some(it) => {
+                    drop(binds.insert(it.target, Bind { source: it.key, is_recorded: true }));
+                }
                 None => fs::remove_file(entry.path()).await?,
             }
         }
-        Ok(Self { mounts, records, keys_by_target: Mutex::new(keys_by_target) })
+        Ok(Self { mounts, records, binds: Mutex::new(binds) })
     }
 
-    pub fn source(&self, key: &str) -> PathBuf {
-        self.mounts.join(key)
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        self.mounts.join(name)
     }
 
+    pub fn name_at<'a>(&self, path: &'a Path) -> Option<&'a str> {
+        path.file_name().filter(|_| path.parent() == Some(&self.mounts))?.to_str()
+    }
+
+    /// Of every shared mount's directory, none of which is touched.
+    pub async fn names(&self) -> io::Result<Vec<String>> {
+        let (mut entries, mut names) = (fs::read_dir(&self.mounts).await?, Vec::new());
+        while let Some(entry) = entries.next_entry().await? {
+            names.extend(entry.file_name().into_string());
+        }
+        Ok(names)
+    }
+
+    pub fn source_of(&self, target: &Path) -> Option<String> {
+        self.binds.lock().get(target).map(|bind| bind.source.clone())
+    }
+
+    /// The key that the target was published with, if that is known.
     pub fn key_of(&self, target: &Path) -> Option<String> {
-        self.keys_by_target.lock().get(target).cloned()
+        self.binds
+            .lock()
+            .get(target)
+            .filter(|it| it.is_recorded)
+            .map(|it| key_in(&it.source).into())
     }
 
     pub fn targets(&self) -> Vec<PathBuf> {
-        self.keys_by_target.lock().keys().cloned().collect()
+        self.binds.lock().keys().cloned().collect()
     }
 
+    /// How many shared mounts are in use, and by how many targets.
     pub fn counts(&self) -> (usize, usize) {
-        let keys_by_target = self.keys_by_target.lock();
-        (keys_by_target.values().collect::<HashSet<_>>().len(), keys_by_target.len())
+        let binds = self.binds.lock();
+        (binds.values().map(|bind| &bind.source).collect::<HashSet<_>>().len(), binds.len())
     }
 
-    pub fn has_other_targets(&self, key: &str, except: &Path) -> bool {
-        self.keys_by_target.lock().iter().any(|(target, used)| used == key && target != except)
+    pub fn is_used(&self, name: &str, except: Option<&Path>) -> bool {
+        let binds = self.binds.lock();
+        binds.iter().any(|(target, bind)| bind.source == name && Some(&**target) != except)
     }
 
-    pub async fn add(&self, target: &Path, key: &str) -> io::Result<()> {
-        let record = Record { version: VERSION, target: target.to_owned(), key: key.to_owned() };
+    /// Counts as a bind any mount without a record that looks like one of a chosen shared mount.
+    /// A wrong guess keeps that mount for longer, where a missed bind would lose its proxy.
+    pub fn adopt_binds(&self, table: &[MountEntry], is_chosen: impl Fn(&str) -> bool) {
+        let sources: Vec<_> =
+            table.iter().filter_map(|it| Some((self.name_at(&it.point)?, it))).collect();
+        // The state directory itself may be mounted in a second place.
+        let is_source =
+            |entry: &MountEntry| sources.iter().any(|(name, _)| entry.point.ends_with(name));
+        let mut binds = self.binds.lock();
+        for (name, source) in sources.iter().filter(|(name, _)| is_chosen(name)) {
+            let alike =
+                table.iter().filter(|it| it.device == source.device && it.root == source.root);
+            for entry in alike.filter(|entry| !is_source(entry)) {
+                let adopted = Bind { source: (*name).to_owned(), is_recorded: false };
+                binds.entry(entry.point.clone()).or_insert(adopted);
+            }
+        }
+    }
+
+    pub async fn add(&self, target: &Path, name: &str) -> io::Result<()> {
+        let record = Record { version: VERSION, target: target.to_owned(), key: name.to_owned() };
         fs::write(self.record_path(target), serde_json::to_vec(&record)?).await?;
-        self.keys_by_target.lock().insert(record.target, record.key);
+        self.binds.lock().insert(record.target, Bind { source: record.key, is_recorded: true });
         Ok(())
     }
 
     pub async fn remove(&self, target: &Path) -> io::Result<()> {
         unless_absent(fs::remove_file(self.record_path(target)).await)?;
-        self.keys_by_target.lock().remove(target);
+        self.binds.lock().remove(target);
         Ok(())
     }
 

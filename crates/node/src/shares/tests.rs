@@ -1,10 +1,12 @@
 //! The faults that real mounts will not produce on demand. Real mounts are tested in the lab.
 
 use std::collections::{BTreeMap, HashSet};
+use std::future::pending;
 
 use async_trait::async_trait;
 use efs_core::handle::VolumeHandle;
-use efs_core::mount::{MountRequest, NodeFacts};
+use efs_core::mount::{MountCommand, MountRequest, NodeFacts};
+use parking_lot::Mutex;
 use rstest::rstest;
 use tempfile::TempDir;
 use tokio::sync::Notify;
@@ -12,46 +14,89 @@ use tonic::Code;
 
 use super::*;
 
+const PATIENCE: Patience = Patience {
+    between_checks: Duration::from_secs(30),
+    for_answer: Duration::from_secs(30),
+    detaches_busy_targets: false,
+};
+
 /// A mount table in memory. The name of the file system chooses how `mount` misbehaves.
 #[derive(Default)]
 struct FakeHost {
-    table: Mutex<Vec<PathBuf>>,
-    stuck: Mutex<HashSet<PathBuf>>,
+    table: Mutex<Vec<MountEntry>>,
+    busy: Mutex<HashSet<PathBuf>>,
+    silent: Mutex<HashSet<PathBuf>>,
+    immovable: Mutex<HashSet<PathBuf>>,
     is_hanging: Notify,
+}
+
+impl FakeHost {
+    fn add(&self, point: &Path, device: String) {
+        self.table.lock().push(MountEntry { point: point.into(), device, ..MountEntry::default() });
+    }
+
+    fn points(&self) -> Vec<PathBuf> {
+        self.table.lock().iter().map(|entry| entry.point.clone()).collect()
+    }
 }
 
 #[async_trait]
 impl Mounter for FakeHost {
-    async fn mount_points(&self) -> io::Result<HashSet<PathBuf>> {
-        Ok(self.table.lock().iter().cloned().collect())
+    async fn table(&self) -> io::Result<Vec<MountEntry>> {
+        Ok(self.table.lock().clone())
     }
 
-    async fn mount(&self, spec: &MountSpec, at: &Path) -> io::Result<()> {
-        match spec.source.as_str() {
-            "fs-fails:/" => return Err(io::Error::other("access denied by server")),
-            _ if spec.options.has("mounttargetip") => return Err(io::Error::other("no route")),
-            "fs-lies:/" => {}
-            "fs-hangs:/" => {
-                self.is_hanging.notify_one();
-                std::future::pending::<()>().await;
-            }
-            _ => self.table.lock().push(at.to_owned()),
-        }
-        Ok(())
-    }
-
-    async fn bind(&self, _: &Path, target: &Path) -> io::Result<()> {
-        self.table.lock().push(target.to_owned());
+    async fn bind(&self, source: &Path, target: &Path) -> io::Result<()> {
+        let source = self.table().await?.into_iter().find(|entry| entry.point == source);
+        self.add(target, source.unwrap().device);
         Ok(())
     }
 
     async fn unmount(&self, at: &Path) -> io::Result<()> {
-        if self.stuck.lock().contains(at) {
+        if self.busy.lock().contains(at) {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
+        self.abandon(at).await
+    }
+
+    async fn abandon(&self, at: &Path) -> io::Result<()> {
+        if self.immovable.lock().contains(at) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let mut table = self.table.lock();
-        let position = table.iter().rposition(|point| point == at).unwrap();
+        let position = table.iter().rposition(|entry| entry.point == at).unwrap();
         table.remove(position);
+        Ok(())
+    }
+
+    async fn probe(&self, at: &Path) -> io::Result<()> {
+        if self.silent.lock().contains(at) { pending().await } else { Ok(()) }
+    }
+}
+
+#[async_trait]
+impl MountHelper for FakeHost {
+    async fn mount(&self, command: MountCommand) -> io::Result<()> {
+        match command.source.as_str() {
+            "fs-fails:/" => return Err(io::Error::other("access denied by server")),
+            _ if command.options.contains("mounttargetip") => {
+                return Err(io::Error::other("no route"));
+            }
+            "fs-lies:/" => {}
+            "fs-hangs:/" => {
+                self.is_hanging.notify_one();
+                pending::<()>().await;
+            }
+            _ => self.add(&command.at, command.source),
+        }
+        Ok(())
+    }
+
+    async fn mounting(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    async fn reconnect(&self, _: &Path) -> io::Result<()> {
         Ok(())
     }
 }
@@ -70,8 +115,13 @@ impl Node {
         self.root.path().canonicalize().unwrap().join(name)
     }
 
+    async fn open(&self, patience: Patience) -> io::Result<Arc<SharedMounts>> {
+        SharedMounts::open(self.host.clone(), self.host.clone(), &self.path("state"), patience)
+            .await
+    }
+
     async fn start_plugin(&self) -> Arc<SharedMounts> {
-        Arc::new(SharedMounts::open(self.host.clone(), &self.path("state")).await.unwrap())
+        self.open(PATIENCE).await.unwrap()
     }
 
     /// Mounts, mount directories and records.
@@ -97,37 +147,64 @@ async fn a_failed_mount_binds_nothing_and_leaves_nothing(
     #[case] cause: &str,
 ) {
     let node = Node::new();
-    let error =
-        node.start_plugin().await.publish(&node.path("a"), &spec(handle)).await.unwrap_err();
+    let error = node.start_plugin().await.publish(&node.path("a"), spec(handle)).await.unwrap_err();
     assert!(error.to_string().contains(cause), "{error}");
     assert_eq!(node.counts(), [0, 0, 0]);
     assert!(!node.path("a").exists());
 }
 
 #[tokio::test]
-async fn a_hung_mount_holds_up_only_its_own_target() {
+async fn a_hung_mount_holds_up_no_other_and_gives_way_to_its_unpublish() {
     let node = Node::new();
-    let (plugin, target, hangs) = (node.start_plugin().await, node.path("a"), spec("fs-hangs"));
-    tokio::select! {
-        _ = plugin.publish(&target, &hangs) => panic!("the mount should hang"),
-        () = async {
-            node.host.is_hanging.notified().await;
-            plugin.publish(&node.path("b"), &spec("fs-1")).await.unwrap();
-            plugin.unpublish(&node.path("b")).await.unwrap();
-            assert_eq!(plugin.publish(&target, &hangs).await.unwrap_err().code(), Code::Aborted);
-            assert_eq!(plugin.unpublish(&target).await.unwrap_err().code(), Code::Aborted);
-        } => {}
-    }
+    let (plugin, target) = (node.start_plugin().await, node.path("a"));
+    let (hung, ()) = tokio::join!(plugin.publish(&target, spec("fs-hangs")), async {
+        node.host.is_hanging.notified().await;
+        plugin.publish(&node.path("b"), spec("fs-1")).await.unwrap();
+        plugin.unpublish(&node.path("b")).await.unwrap();
+        plugin.unpublish(&target).await.unwrap();
+    });
+    assert_eq!((hung.unwrap_err().code(), node.counts()), (Code::Aborted, [0, 0, 0]));
+}
+
+#[rstest]
+#[case::in_use(false, false, Err(Code::Internal))]
+#[case::silent(true, false, Ok(()))]
+#[case::forced(false, true, Ok(()))]
+#[tokio::test(start_paused = true)]
+async fn a_busy_target_is_detached_only_for_a_reason(
+    #[case] is_silent: bool,
+    #[case] detaches_busy_targets: bool,
+    #[case] expected: Result<(), Code>,
+) {
+    let (node, patience) = (Node::new(), Patience { detaches_busy_targets, ..PATIENCE });
+    let (plugin, target) = (node.open(patience).await.unwrap(), node.path("a"));
+    plugin.publish(&target, spec("fs-1")).await.unwrap();
+    node.host.busy.lock().insert(target.clone());
+    node.host.silent.lock().extend(is_silent.then(|| target.clone()));
+    assert_eq!(plugin.unpublish(&target).await.map_err(|error| error.code()), expected);
+    assert_eq!(node.counts(), if expected.is_ok() { [0, 0, 0] } else { [2, 1, 1] });
+}
+
+#[tokio::test]
+async fn a_bind_whose_record_is_lost_still_keeps_its_shared_mount() {
+    let node = Node::new();
+    node.start_plugin().await.publish(&node.path("a"), spec("fs-1")).await.unwrap();
+    std::fs::remove_dir_all(node.path("state/targets")).unwrap();
+    let plugin = node.start_plugin().await;
+    plugin.sweep().await.unwrap();
+    assert_eq!((plugin.state.counts(), node.counts()), ((1, 1), [2, 1, 0]));
+    plugin.unpublish(&node.path("a")).await.unwrap();
+    assert_eq!(node.counts(), [0, 0, 0]);
 }
 
 #[tokio::test]
 async fn a_shared_mount_that_would_not_go_is_released_by_the_retry() {
     let node = Node::new();
     let plugin = node.start_plugin().await;
-    plugin.publish(&node.path("a"), &spec("fs-1")).await.unwrap();
-    node.host.stuck.lock().insert(plugin.state.source(&spec("fs-1").key()));
+    plugin.publish(&node.path("a"), spec("fs-1")).await.unwrap();
+    node.host.immovable.lock().insert(plugin.state.path_of(&spec("fs-1").key()));
     assert_eq!(plugin.unpublish(&node.path("a")).await.unwrap_err().code(), Code::Internal);
-    node.host.stuck.lock().clear();
+    node.host.immovable.lock().clear();
     node.start_plugin().await.unpublish(&node.path("a")).await.unwrap();
     assert_eq!(node.counts(), [0, 0, 0]);
 }
@@ -137,23 +214,23 @@ async fn a_restart_releases_only_what_nobody_uses() {
     let node = Node::new();
     let plugin = node.start_plugin().await;
     for (target, handle) in [("a", "fs-1"), ("b", "fs-1"), ("c", "fs-2")] {
-        plugin.publish(&node.path(target), &spec(handle)).await.unwrap();
+        plugin.publish(&node.path(target), spec(handle)).await.unwrap();
     }
     for target in ["b", "c"] {
         node.host.unmount(&node.path(target)).await.unwrap();
     }
     std::fs::write(node.path("state/targets/torn.json"), "{\"vers").unwrap();
-    node.start_plugin().await.sweep().await;
-    assert_eq!(*node.host.table.lock(), [plugin.state.source(&spec("fs-1").key()), node.path("a")]);
+    node.start_plugin().await.sweep().await.unwrap();
+    assert_eq!(node.host.points(), [plugin.state.path_of(&spec("fs-1").key()), node.path("a")]);
     assert_eq!(node.counts(), [2, 1, 1]);
 }
 
 #[tokio::test]
 async fn after_a_reboot_a_target_is_mounted_afresh() {
     let node = Node::new();
-    node.start_plugin().await.publish(&node.path("a"), &spec("fs-1")).await.unwrap();
+    node.start_plugin().await.publish(&node.path("a"), spec("fs-1")).await.unwrap();
     node.host.table.lock().clear();
-    node.start_plugin().await.publish(&node.path("a"), &spec("fs-2")).await.unwrap();
+    node.start_plugin().await.publish(&node.path("a"), spec("fs-2")).await.unwrap();
     assert_eq!(node.counts(), [2, 1, 1]);
 }
 
@@ -176,7 +253,7 @@ async fn reads_format_1_and_refuses_a_later_one() {
     assert_eq!(key.as_deref(), Some("abc"));
 
     std::fs::write(&record, r#"{"version":2}"#).unwrap();
-    let error = SharedMounts::open(node.host.clone(), &node.path("state")).await.err().unwrap();
+    let error = node.open(PATIENCE).await.err().unwrap();
     assert!(error.to_string().contains("format 2") && record.exists(), "{error}");
 }
 
@@ -186,6 +263,6 @@ async fn a_dead_mount_target_address_gives_way_to_the_name() {
     let attributes = &[("mounttargetip".into(), "192.0.2.1".into())].into();
     let request = MountRequest { handle, attributes, options: &[], read_only: false };
     let pinned = MountSpec::new(&request, &NodeFacts::default(), &mut Vec::new()).unwrap();
-    node.start_plugin().await.publish(&node.path("a"), &pinned).await.unwrap();
+    node.start_plugin().await.publish(&node.path("a"), pinned).await.unwrap();
     assert_eq!(node.counts(), [2, 1, 1]);
 }

@@ -87,6 +87,7 @@ cni = {{ bin_dir = {cni_programs}, conf_dir = {cni_configuration} }}
         "cgroupDriver": "cgroupfs", "failCgroupV1": false, "failSwapOn": false,
         "protectKernelDefaults": true, "oomScoreAdj": 0, "resolvConf": "",
         "maxOpenFiles": getrlimit(Resource::Nofile).maximum, "maxPods": 150,
+        "volumeStatsAggPeriod": "5s",
         "volumePluginDir": "/var/lib/kubelet/flex",
         // Nothing could be pulled again.
         "imageGCHighThresholdPercent": 100,

@@ -1,10 +1,18 @@
-//! Installed as `/sbin/mount.efs` in the lab.
+//! Stands in for the programs of efs-utils, whichever it is called as.
 
-fn main() -> std::process::ExitCode {
-    efs_sim::nfs::client::run(&std::env::args().skip(1).collect::<Vec<_>>()).unwrap_or_else(
-        |error| {
-            eprintln!("{error:#}");
-            std::process::ExitCode::FAILURE
-        },
-    )
+use std::process::ExitCode;
+
+use efs_sim::nfs::{PROXY, WATCHDOG, client, proxy, watchdog};
+
+fn main() -> ExitCode {
+    let words: Vec<_> = std::env::args().collect();
+    let outcome = match words[0].rsplit('/').next() {
+        Some(PROXY) => proxy::run(&words[1..]),
+        Some(WATCHDOG) => watchdog::run(),
+        _ => client::run(&words[1..]),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("{error:#}");
+        ExitCode::FAILURE
+    })
 }

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, IoSlice, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use rustix::mount::{MountFlags, mount};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use super::command_line::CommandLine;
-use super::{DEFAULT_SOCKET, Verdict};
+use super::tunnel::{self, Tunnel};
+use super::{HOLD, SOCKET, Verdict};
 
 /// What `mount.nfs4` exits with.
 const NFS_FAILURE: u8 = 32;
@@ -22,37 +24,79 @@ const NFS_FAILURE: u8 = 32;
 pub fn run(arguments: &[String]) -> anyhow::Result<ExitCode> {
     eprintln!("Could not start amazon-efs-mount-watchdog, unrecognized init system");
     let line = CommandLine::parse(arguments)?;
-    let source = format!("127.0.0.1:{}", line.request.path);
-    let mut answer = ask(&line)?;
-    // efs-utils tries three times, since a new access point refuses mounts for a moment.
-    for _ in 0..2 {
-        if matches!(answer.1, Verdict::AccessDenied) {
-            std::thread::sleep(Duration::from_millis(250));
-            answer = ask(&line)?;
-        }
+    let is_simulated = Path::new(SOCKET).exists();
+    if !is_simulated && line.mount_target.is_none() {
+        return Err(unresolved(&line));
     }
-    let refusal = match answer {
-        (server, Verdict::Granted { enforces_identity }) => {
-            return attach(&server, &line, &source, enforces_identity).map(|()| ExitCode::SUCCESS);
-        }
-        (_, Verdict::UnknownFileSystem) => {
-            anyhow::bail!(
-                "Failed to resolve \"{}.efs.{}\"",
-                line.request.file_system,
-                crate::REGION
-            )
-        }
-        (_, Verdict::AccessDenied) => format!("access denied by server while mounting {source}"),
-        (_, Verdict::NoSuchPath) => format!("mounting {source} failed: No such file or directory"),
+    if line.has_tls {
+        tunnel::check_key()?;
+    }
+    let tunnel = Tunnel::open(&line)?;
+    let outcome = if is_simulated {
+        mount_fuse(&line, tunnel.port)
+    } else {
+        Ok(mount_nfs(&line, tunnel.port))
     };
+    while Path::new(HOLD).exists() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    // Even after a failure, for the watchdog to clear away.
+    tunnel.finish()?;
+    let Some(refusal) = outcome? else { return Ok(ExitCode::SUCCESS) };
     eprintln!("b'mount.nfs4: {refusal}'");
     Ok(ExitCode::from(NFS_FAILURE))
 }
 
+fn unresolved(line: &CommandLine) -> anyhow::Error {
+    anyhow::anyhow!("Failed to resolve \"{}.efs.{}\"", line.request.file_system, crate::REGION)
+}
+
+fn flags(line: &CommandLine) -> MountFlags {
+    if line.is_read_only { MountFlags::RDONLY } else { MountFlags::empty() }
+}
+
+/// Returns the refusal, if there is one.
+fn mount_nfs(line: &CommandLine, port: u16) -> Option<String> {
+    let options = format!(
+        "vers=4.1,rsize=1048576,wsize=1048576,hard,timeo=600,retrans=2,noresvport,\
+         addr=127.0.0.1,clientaddr=127.0.0.1,port={port}"
+    );
+    let (source, options) =
+        (format!("127.0.0.1:{}", line.request.path), CString::new(options).ok());
+    mount(source, &line.mount_point, "nfs4", flags(line), options.as_deref())
+        .err()
+        .map(|it| it.to_string())
+}
+
+fn mount_fuse(line: &CommandLine, port: u16) -> anyhow::Result<Option<String>> {
+    let source = format!("127.0.0.1:{}", line.request.path);
+    let mut answer = ask(line)?;
+    // efs-utils tries three times, since a new access point refuses mounts for a moment.
+    for _ in 0..2 {
+        if matches!(answer.1, Verdict::AccessDenied) {
+            std::thread::sleep(Duration::from_millis(250));
+            answer = ask(line)?;
+        }
+    }
+    match answer {
+        (server, Verdict::Granted { enforces_identity }) => {
+            // NFS shows its port among its options, where FUSE can show none of ours.
+            attach(&server, line, &format!("{source},port={port}"), enforces_identity)
+                .map(|()| None)
+        }
+        (_, Verdict::UnknownFileSystem) => Err(unresolved(line)),
+        (_, Verdict::AccessDenied) => {
+            Ok(Some(format!("access denied by server while mounting {source}")))
+        }
+        (_, Verdict::NoSuchPath) => {
+            Ok(Some(format!("mounting {source} failed: No such file or directory")))
+        }
+    }
+}
+
 fn ask(line: &CommandLine) -> anyhow::Result<(UnixStream, Verdict)> {
-    let socket = std::env::var("EFS_SIM_SOCKET").unwrap_or_else(|_| DEFAULT_SOCKET.into());
     let mut server =
-        UnixStream::connect(&socket).with_context(|| format!("cannot reach {socket}"))?;
+        UnixStream::connect(SOCKET).with_context(|| format!("cannot reach {SOCKET}"))?;
     writeln!(server, "{}", serde_json::to_string(&line.request)?)?;
     let mut reply = String::new();
     BufReader::new(&server).read_line(&mut reply)?;
@@ -72,8 +116,7 @@ fn attach(
         "fd={},rootmode=40000,user_id=0,group_id=0,allow_other{checks}",
         device.as_raw_fd()
     );
-    let flags = if line.is_read_only { MountFlags::RDONLY } else { MountFlags::empty() };
-    mount(source, &line.mount_point, "fuse.efs", flags, Some(&*CString::new(options)?))
+    mount(source, &line.mount_point, "fuse.efs", flags(line), Some(&*CString::new(options)?))
         .with_context(|| format!("mount point {}", line.mount_point.display()))?;
 
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];

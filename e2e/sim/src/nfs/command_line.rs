@@ -24,6 +24,8 @@ pub struct CommandLine {
     pub request: MountRequest,
     pub mount_point: PathBuf,
     pub is_read_only: bool,
+    pub has_tls: bool,
+    pub mount_target: Option<String>,
 }
 
 impl CommandLine {
@@ -49,6 +51,8 @@ impl CommandLine {
             request,
             mount_point: mount_point.into(),
             is_read_only: options.contains_key("ro"),
+            has_tls: options.contains_key("tls"),
+            mount_target: options.get("mounttargetip").map(|&address| address.into()),
         })
     }
 }

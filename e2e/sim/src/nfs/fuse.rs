@@ -8,20 +8,35 @@ use std::time::Duration;
 use fuse_backend_rs::api::server::Server;
 use fuse_backend_rs::passthrough::{CachePolicy, Config, PassthroughFs};
 use fuse_backend_rs::transport::{FuseBuf, FuseDevWriter, Reader};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
-use crate::PosixUser;
+use crate::{Outage, PosixUser};
 
 /// The largest write, and room for its header.
 const BUFFER_BYTES: usize = (1 << 20) + (1 << 12);
 /// Where a request's header has the caller's uid and then its gid.
 const CALLER: std::ops::Range<usize> = 24..32;
+const OPCODE: std::ops::Range<usize> = 4..8;
+const REQUEST_ID: std::ops::Range<usize> = 8..16;
+const OPEN_DIRECTORY: u32 = 27;
+
+pub fn wait_out_silence(outage: impl Fn() -> Option<Outage>) {
+    while outage() == Some(Outage::Silence) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
 
 /// Runs until the last mount of `device` goes. With a `user`, the calling thread becomes that
 /// user for good, so the kernel itself checks and owns every operation as EFS would.
-pub fn serve(device: &OwnedFd, directory: &Path, user: Option<PosixUser>) -> anyhow::Result<()> {
+pub fn serve(
+    device: &OwnedFd,
+    directory: &Path,
+    user: Option<PosixUser>,
+    outage: impl Fn() -> Option<Outage>,
+) -> anyhow::Result<()> {
     // By way of a descriptor, since `user` may not be allowed to walk down to the directory.
     let root = File::open(directory)?;
     // Nothing is cached past a close, so that what one node writes the other reads.
@@ -37,15 +52,24 @@ pub fn serve(device: &OwnedFd, directory: &Path, user: Option<PosixUser>) -> any
         set_thread_gid(Gid::from_raw(gid))?;
         set_thread_uid(Uid::from_raw(uid))?;
     }
+    rustix::io::ioctl_fionbio(device, true)?;
     let server = Server::new(files);
     let (mut request, mut reply) = (vec![0; BUFFER_BYTES], vec![0; BUFFER_BYTES]);
     loop {
+        // A request that is still unread can be killed, as one that waits for NFS can.
+        let _ = poll(&mut [PollFd::new(device, PollFlags::IN)], None);
+        wait_out_silence(&outage);
         let length = match rustix::io::read(device, &mut request[..]) {
             Ok(length) => length,
-            Err(Errno::NODEV) => return Ok(()),
-            Err(Errno::INTR | Errno::NOENT) => continue,
+            Err(Errno::NODEV | Errno::CONNABORTED) => return Ok(()),
+            Err(Errno::INTR | Errno::NOENT | Errno::AGAIN) => continue,
             Err(error) => return Err(error.into()),
         };
+        if request[OPCODE] == OPEN_DIRECTORY.to_ne_bytes() && outage() == Some(Outage::NoListings) {
+            let header = [16, -Errno::IO.raw_os_error()].map(i32::to_ne_bytes);
+            rustix::io::write(device, &[header.as_flattened(), &request[REQUEST_ID]].concat())?;
+            continue;
+        }
         if let Some(PosixUser { uid, gid }) = user {
             request[CALLER].copy_from_slice([uid.to_ne_bytes(), gid.to_ne_bytes()].as_flattened());
         }

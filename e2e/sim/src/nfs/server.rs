@@ -36,6 +36,9 @@ fn serve(simulator: &Simulator, mut client: UnixStream, data: &Path) -> anyhow::
     let mut line = String::new();
     BufReader::new(&client).read_line(&mut line)?;
     let request: MountRequest = serde_json::from_str(&line)?;
+    let file_system = request.file_system.clone();
+    let outage = || simulator.state().mountable(&file_system)?.outage;
+    fuse::wait_out_silence(outage);
     let (verdict, export) = match export(simulator, &request, data) {
         Ok(export) => (Verdict::Granted { enforces_identity: export.1.is_some() }, Some(export)),
         Err(refusal) => (refusal, None),
@@ -48,7 +51,7 @@ fn serve(simulator: &Simulator, mut client: UnixStream, data: &Path) -> anyhow::
     let Some((directory, user)) = export else { return Ok(()) };
     let device = receive_device(&client)?;
     drop(client);
-    fuse::serve(&device, &directory, user)
+    fuse::serve(&device, &directory, user, outage)
 }
 
 fn export(
@@ -56,8 +59,11 @@ fn export(
     request: &MountRequest,
     data: &Path,
 ) -> Result<(PathBuf, Option<PosixUser>), Verdict> {
-    if !simulator.state().has_file_system(&request.file_system) {
-        return Err(Verdict::UnknownFileSystem);
+    let requires_iam = simulator.state().mountable(&request.file_system).map(|it| it.requires_iam);
+    if requires_iam.ok_or(Verdict::UnknownFileSystem)?
+        && request.options.split(',').all(|it| it != "iam")
+    {
+        return Err(Verdict::AccessDenied);
     }
     let (mut root, mut user) = (data.join(&request.file_system), None);
     fs::create_dir_all(&root).map_err(|_| Verdict::AccessDenied)?;

@@ -1,110 +1,19 @@
-//! The node plugin with real mounts: `mount -t efs`, the stand-in helper, and binds.
+//! Handles, options and shared mounts.
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::{MetadataExt, chown, symlink};
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, chown};
 
 use anyhow::Result;
 use csi_proto::AccessMode;
-use csi_proto::csi::node_client::NodeClient;
-use csi_proto::csi::{NodePublishVolumeRequest, NodeUnpublishVolumeRequest, VolumeCapability};
-use efs_lab::shell::{Run, wait_until};
-use efs_lab::{Driver, FILE_SYSTEM as FS, Lab, Tier};
-use efs_sim::Seed;
+use csi_proto::csi::{NodePublishVolumeRequest, VolumeCapability};
+use efs_lab::FILE_SYSTEM as FS;
+use efs_lab::shell::Run;
 use futures::future::try_join_all;
 use rstest::rstest;
-use tonic::transport::Channel;
-use tonic::{Code, Status};
+use tonic::Code;
 
-struct Node {
-    client: NodeClient<Channel>,
-    plugin: Driver,
-    lab: Lab,
-}
-
-impl Node {
-    async fn start() -> Result<Self> {
-        let lab = Lab::start(Tier::Mounts, &|_| {})?;
-        // Kubelet's directory is a symlink on many nodes, and the mount table shows its target.
-        fs::create_dir(lab.directory().join("real kubelet"))?;
-        symlink("real kubelet", lab.directory().join("kubelet"))?;
-        let (plugin, client) = Self::launch(&lab).await?;
-        Ok(Self { client, plugin, lab })
-    }
-
-    async fn launch(lab: &Lab) -> Result<(Driver, NodeClient<Channel>)> {
-        let home = lab.directory().display();
-        let endpoint = format!("unix://{home}/csi.sock");
-        let flags = [format!("--endpoint={endpoint}"), format!("--state-dir={home}/kubelet/state")];
-        let plugin = lab.spawn(lab.node_plugin()?.args(flags))?;
-        wait_until("the plugin", || Ok(plugin.log().contains("serving")))?;
-        Ok((plugin, NodeClient::connect(endpoint).await?))
-    }
-
-    async fn kill_and_restart(self) -> Result<Self> {
-        drop(self.plugin);
-        let (plugin, client) = Self::launch(&self.lab).await?;
-        Ok(Self { client, plugin, lab: self.lab })
-    }
-
-    fn access_point(&self, path: &str, id: u32) -> Result<String> {
-        let (token, path) = (path.into(), path.into());
-        self.lab.seed_access_point(&Seed {
-            file_system: FS.into(),
-            token,
-            path,
-            id: Some(id),
-            ..Seed::default()
-        })
-    }
-
-    fn target(&self, pod: &str) -> String {
-        format!("{}/kubelet/pods/{pod}/mount", self.lab.directory().display())
-    }
-
-    /// A file as that pod sees it.
-    fn file(&self, pod: &str, name: &str) -> PathBuf {
-        self.lab.proc_dir().join(format!("root{}/{name}", self.target(pod)))
-    }
-
-    /// A file as the server has it.
-    fn stored(&self, path: &str) -> PathBuf {
-        self.lab.directory().join(format!("efs/{FS}{path}"))
-    }
-
-    fn request(&self, pod: &str, handle: &str, options: &str) -> NodePublishVolumeRequest {
-        let capability =
-            VolumeCapability::mounted(AccessMode::SingleNodeWriter, "", vec![options.into()]);
-        NodePublishVolumeRequest {
-            volume_id: handle.into(),
-            target_path: self.target(pod),
-            volume_capability: Some(capability),
-            ..Default::default()
-        }
-    }
-
-    async fn send(&self, request: NodePublishVolumeRequest) -> Result<(), Status> {
-        self.client.clone().node_publish_volume(request).await.map(drop)
-    }
-
-    async fn publish(&self, pod: &str, handle: &str) -> Result<(), Status> {
-        self.send(self.request(pod, handle, "")).await
-    }
-
-    async fn unpublish(&self, pod: &str) -> Result<(), Status> {
-        let request =
-            NodeUnpublishVolumeRequest { volume_id: FS.into(), target_path: self.target(pod) };
-        self.client.clone().node_unpublish_volume(request).await.map(drop)
-    }
-
-    /// Shared mounts and binds together.
-    fn mount_count(&self) -> Result<usize> {
-        Ok(fs::read_to_string(self.lab.proc_dir().join("mountinfo"))?
-            .matches(" - fuse.efs ")
-            .count())
-    }
-}
+use crate::node::Node;
 
 #[tokio::test]
 #[ignore = "needs the lab: cargo xtask test"]
@@ -113,23 +22,21 @@ async fn many_targets_share_one_mount_until_the_last_goes() -> Result<()> {
     let handle = format!("{FS}::{}", node.access_point("/shared", 1000)?);
     let pods: Vec<_> = (0..100).map(|number| format!("pod-{number}")).collect();
     try_join_all(pods.iter().map(|pod| node.publish(pod, &handle))).await?;
-    assert_eq!((node.lab.aws()?.mounts.len(), node.mount_count()?), (1, 101));
+    assert_eq!((node.lab().aws()?.mounts.len(), node.mount_count()?), (1, 101));
     fs::write(node.file("pod-0", "note"), "hello")?;
 
-    node = node.kill_and_restart().await?;
+    node.kill_plugin()?;
+    node.start_plugin(&[]).await?;
     try_join_all(pods[..99].iter().map(|pod| node.unpublish(pod))).await?;
     assert_eq!(
         (node.mount_count()?, &*fs::read_to_string(node.file("pod-99", "note"))?),
         (2, "hello")
     );
     node.publish("late", &handle).await?;
-    assert_eq!(node.lab.aws()?.mounts.len(), 1);
+    assert_eq!(node.lab().aws()?.mounts.len(), 1);
 
     try_join_all(["pod-99", "late"].map(|pod| node.unpublish(pod))).await?;
-    assert_eq!(node.mount_count()?, 0);
-    for kept in ["mounts", "targets"] {
-        assert_eq!(fs::read_dir(node.lab.directory().join("kubelet/state").join(kept))?.count(), 0);
-    }
+    assert_eq!((node.mount_count()?, node.state_files()?), (0, vec![]));
     Ok(())
 }
 
@@ -247,9 +154,7 @@ async fn a_refused_mount_says_why_and_leaves_nothing() -> Result<()> {
 async fn a_mount_that_the_incumbent_made_is_kept_and_then_removed() -> Result<()> {
     let node = Node::start().await?;
     fs::create_dir_all(node.target("pod"))?;
-    let mut mount = node.lab.command("mount");
-    mount.env("EFS_SIM_SOCKET", node.lab.directory().join("sim/nfs.sock"));
-    mount.args(["-t", "efs", "-o", "tls", FS, &node.target("pod")]).read()?;
+    node.command("mount").args(["-t", "efs", "-o", "tls", FS, &node.target("pod")]).read()?;
     node.publish("pod", FS).await?;
     assert_eq!(node.mount_count()?, 1);
     node.unpublish("pod").await?;

@@ -1,23 +1,35 @@
 //! From our flags and variables to the configuration of efs-utils.
 
+use std::io;
 use std::path::PathBuf;
 
-use anyhow::Context;
-use clap::Args;
-use efs_core::input::parse_bool;
-use efs_host::efs_utils::{Directories, EFS_CONF, Edits, S3_FILES_CONF, Setting};
-use efs_host::watchdog;
-use efs_runtime::health::Probe;
-use efs_runtime::process::Process;
+use clap::{Args, Command, FromArgMatches};
+use efs_core::input::{opted_limit, parse_bool};
 
+use super::conf::Setting;
+use super::files::{Directories, EFS_CONF, Edits, S3_FILES_CONF};
+use crate::helper::HelperLimits;
+
+/// Each mount in progress takes about 30 MiB.
+const MOUNTS_AT_ONCE: u32 = 10;
 /// efs-utils needs this many ports, from 20049 up, for a thousand mounts.
 const LEAST_UPPER_PORT: u16 = 21_049;
 
 /// Spelt so that clap takes the list as one value.
 type Overrides = Vec<Setting>;
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, PartialEq, Eq, Args)]
+#[allow(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct EfsUtilsSettings {
+    /// Set the limit on mounts in progress, which is otherwise 10; the rest queue
+    #[arg(long)]
+    max_inflight_mount_calls_opt_in: bool,
+    /// That limit
+    #[arg(long, default_value_t = -1, allow_negative_numbers = true, value_name = "COUNT")]
+    max_inflight_mount_calls: i32,
+    /// How long a mount may queue, and then how long it may run
+    #[arg(long, default_value = "3m", value_name = "DURATION")]
+    mount_timeout: humantime::Duration,
     /// Host directory for the configuration and private key of efs-utils
     #[arg(long, default_value = "/var/amazon/efs", value_name = "DIR")]
     efs_utils_config_dir_path: PathBuf,
@@ -45,37 +57,53 @@ pub struct EfsUtilsSettings {
 }
 
 impl EfsUtilsSettings {
-    /// Writes the configuration of efs-utils. Returns whether there is one of ours to configure.
-    pub fn configure(&self, region: Option<&str>, is_debugging: bool) -> anyhow::Result<bool> {
-        if !self.efs_utils_static_files_path.is_dir() {
-            // A host's own efs-utils has a watchdog already, and two would corrupt its state.
-            let path = self.efs_utils_static_files_path.display();
-            anyhow::ensure!(
-                self.efs_utils_conf_overrides.is_empty()
-                    && self.s3files_utils_conf_overrides.is_empty(),
-                "overrides of efs-utils need its files at --efs-utils-static-files-path={path}"
-            );
-            return Ok(false);
-        }
-        let directories = Directories {
-            read_from: "/etc/amazon/efs".into(),
-            preferred: self.efs_utils_config_dir_path.clone(),
-            legacy: self.efs_utils_config_legacy_dir_path.clone(),
-            shipped: self.efs_utils_static_files_path.clone(),
-            state: "/var/run/efs".into(),
-        };
-        directories
-            .prepare(&self.edits(region, is_debugging)?)
-            .context("cannot configure efs-utils")?;
-        Ok(true)
+    pub fn is_default(&self) -> bool {
+        let nothing_given = Self::augment_args(Command::new("")).get_matches_from([""]);
+        Self::from_arg_matches(&nothing_given).is_ok_and(|default| default == *self)
     }
 
-    fn edits(&self, region: Option<&str>, is_debugging: bool) -> anyhow::Result<[Edits; 2]> {
+    pub(super) fn limits(&self) -> io::Result<HelperLimits> {
+        let (is_opted_in, count) =
+            (self.max_inflight_mount_calls_opt_in, self.max_inflight_mount_calls);
+        let at_once = opted_limit("max-inflight-mount-calls", is_opted_in, count)
+            .map_err(io::Error::other)?;
+        Ok(HelperLimits {
+            at_once: at_once.unwrap_or(MOUNTS_AT_ONCE) as usize,
+            time: *self.mount_timeout,
+        })
+    }
+
+    /// `None` where efs-utils is the host's own. That has a watchdog already, and two would
+    /// corrupt its state.
+    pub(super) fn directories(&self) -> io::Result<Option<Directories>> {
+        let shipped = self.efs_utils_static_files_path.clone();
+        if shipped.is_dir() {
+            Ok(Some(Directories {
+                read_from: "/etc/amazon/efs".into(),
+                preferred: self.efs_utils_config_dir_path.clone(),
+                legacy: self.efs_utils_config_legacy_dir_path.clone(),
+                shipped,
+                state: "/var/run/efs".into(),
+            }))
+        } else if self.efs_utils_conf_overrides.is_empty()
+            && self.s3files_utils_conf_overrides.is_empty()
+        {
+            Ok(None)
+        } else {
+            Err(io::Error::other(format!(
+                "overrides of efs-utils need its files at --efs-utils-static-files-path={}",
+                shipped.display()
+            )))
+        }
+    }
+
+    pub(super) fn edits(&self, region: Option<&str>, is_debugging: bool) -> io::Result<[Edits; 2]> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let is_on = |name| {
             let parsed = variable(name).map(|it| {
-                parse_bool(&it)
-                    .map_err(|allowed| anyhow::anyhow!("invalid {name} {it:?}: {allowed}"))
+                parse_bool(&it).map_err(|allowed| {
+                    io::Error::other(format!("invalid {name} {it:?}: {allowed}"))
+                })
             });
             parsed.unwrap_or(Ok(false))
         };
@@ -123,14 +151,5 @@ impl EfsUtilsSettings {
                 &self.s3files_utils_conf_overrides,
             ),
         ])
-    }
-}
-
-pub fn start_watchdog(process: &Process) {
-    if let Ok(program) = which::which(watchdog::PROGRAM) {
-        let health = process.health.clone();
-        // Not liveness: a restart would kill every proxy too.
-        let report = move |problem| health.report(Probe::Readiness, watchdog::PROGRAM, problem);
-        tokio::spawn(async move { watchdog::supervise(&program, report).await });
     }
 }

@@ -1,0 +1,55 @@
+{{/* What the pod that runs efs-utils needs: the mount agent's, or without one the node plugin's. */}}
+
+{{/* Takes .Values.node. */}}
+{{- define "efs-csi.efsUtilsFlags" -}}
+{{- include "efs-csi.flags" (list
+  (list "efs-cloudwatch-log-enabled" .efsCloudWatchLogEnabled "false")
+  (list "s3files-cloudwatch-log-enabled" .s3filesCloudWatchLogEnabled "true")
+  (list "s3files-cloudwatch-metrics-enabled" .s3filesCloudWatchMetricsEnabled "true")
+  (list "efs-utils-conf-overrides" .efsUtilsConfOverrides "")
+  (list "s3files-utils-conf-overrides" .s3filesUtilsConfOverrides "")) }}
+{{- if .maxInflightMountCallsOptIn }}
+{{- include "efs-csi.flags" (list
+  (list "max-inflight-mount-calls-opt-in" .maxInflightMountCallsOptIn "")
+  (list "max-inflight-mount-calls" .maxInflightMountCalls "")) }}
+{{- end }}
+{{- end }}
+
+{{/* What both of a node's pods have. Takes $. */}}
+{{- define "efs-csi.nodePodSpec" -}}
+{{- $node := .Values.node -}}
+{{ include "efs-csi.podSpec" (list . $node) }}
+priorityClassName: {{ $node.priorityClassName | default "" | quote }}
+# The kernel reaches each mount's proxy on the loopback of the namespace it was mounted in.
+hostNetwork: true
+{{- with $node.hostAliases }}
+hostAliases:
+  {{- range $id, $target := . }}
+  - ip: {{ $target.ip | quote }}
+    hostnames: [{{ printf "%s.efs.%s.amazonaws.com" $id $target.region | quote }}]
+  {{- end }}
+{{- end }}
+securityContext: {{- include "efs-csi.securityContext" $node.securityContext | nindent 2 }}
+{{- end }}
+
+{{/* Takes (list .Values.node RUNS-EFS-UTILS). */}}
+{{- define "efs-csi.nodeVolumeMounts" -}}
+{{- $node := index . 0 -}}
+- {name: kubelet-dir, mountPath: {{ clean $node.kubeletPath }}, mountPropagation: Bidirectional}
+{{- if index . 1 }}
+- {name: efs-state-dir, mountPath: /var/run/efs}
+- {name: efs-utils-config, mountPath: /var/amazon/efs}
+- {name: efs-utils-config-legacy, mountPath: /etc/amazon/efs-legacy}
+{{- end }}
+{{- with $node.volumeMounts }}{{ toYaml . | nindent 0 }}{{ end }}
+{{- end }}
+
+{{/* Takes .Values.node. Both pods have them all, since node.volumeMounts may name any. */}}
+{{- define "efs-csi.nodeVolumes" -}}
+- {name: kubelet-dir, hostPath: {path: {{ clean .kubeletPath }}, type: Directory}}
+# Live mounts depend on the state and the private key that efs-utils keeps in these three.
+- {name: efs-state-dir, hostPath: {path: /var/run/efs, type: DirectoryOrCreate}}
+- {name: efs-utils-config, hostPath: {path: /var/amazon/efs, type: DirectoryOrCreate}}
+- {name: efs-utils-config-legacy, hostPath: {path: /etc/amazon/efs, type: DirectoryOrCreate}}
+{{- with .volumes }}{{ toYaml . | nindent 0 }}{{ end }}
+{{- end }}

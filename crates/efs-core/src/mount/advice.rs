@@ -1,0 +1,135 @@
+//! From what efs-utils said to what a person should look at.
+
+use super::MountSpec;
+use crate::handle::Service;
+
+/// efs-utils says this when every port of its range is reserved.
+pub const NO_PORT: &str = "Failed to locate an available port";
+
+pub const UNREACHABLE: &str = "Port 2049 of the mount target is probably blocked: allow it from \
+    this node in the mount target's security group, and check network ACLs, routes and that the \
+    mount target is available";
+
+const DENIED: &str = "access denied by server";
+
+/// The first row with a matching text wins: a failed lookup is followed by its fallback's errors.
+const ADVICE: [(&[&str], &str); 11] = [
+    (
+        &["Failed to resolve"],
+        "The file system's name does not resolve here: check its id and region, that it has had \
+         a mount target in this node's zone and VPC for 90 seconds, and that the VPC has DNS \
+         hostnames on. For another VPC or account, set the volume attribute mounttargetip",
+    ),
+    (
+        &["Error retrieving region"],
+        "No region is known: set AWS_REGION in the chart's node.env, or add the mount option region=",
+    ),
+    (
+        &["Secret Access Key are not found"],
+        "The option iam found no credentials: give the node's ServiceAccount a role, and check \
+         that this node reaches STS, for which efs-utils waits only a second",
+    ),
+    (
+        &[NO_PORT],
+        "Every proxy port is taken: raise the chart's portRangeUpperBound, or run fewer \
+         different volumes on this node",
+    ),
+    (
+        &["Failed to initialize tunnel", "Failed to initialize TLS tunnel", "Failed to start"],
+        "The proxy stopped at once: see /var/log/amazon/efs/mount.log in the pod that runs \
+         efs-utils, and check that pod's memory limit",
+    ),
+    (
+        &[
+            "timeout after",
+            "timed out",
+            "Cannot connect to file system mount target",
+            "no answer within",
+        ],
+        UNREACHABLE,
+    ),
+    (
+        &["Connection reset by peer"],
+        "The proxy lost its connection. If this repeats, TLS is failing: check the node's clock, \
+         the region, and anything that intercepts port 2049",
+    ),
+    (
+        &["unknown filesystem type 'efs'", "unknown filesystem type 's3files'"],
+        "efs-utils is missing or too old where mounts are made: use the mounter image",
+    ),
+    (
+        &["No such device", "Protocol not supported"],
+        "The node's kernel has no NFS 4.1 client: use a node image that has the nfsv4 module",
+    ),
+    (
+        &["incorrect mount option"],
+        "The kernel does not know one of the options: correct the PV's mountOptions",
+    ),
+    (
+        &["No such file or directory"],
+        "The volume's path is probably missing on the file system: create it, or correct the \
+         volume handle. With an access point, the path is below the access point's root",
+    ),
+];
+
+impl MountSpec {
+    /// The likely cause of a failed mount, and the next step.
+    pub fn advice(&self, said: &str) -> Option<String> {
+        if said.contains(DENIED) {
+            return Some(self.why_denied());
+        }
+        let row = ADVICE.iter().find(|(signs, _)| signs.iter().any(|sign| said.contains(sign)));
+        row.map(|(_, advice)| (*advice).to_owned())
+    }
+
+    fn why_denied(&self) -> String {
+        let policy = if self.options.has("iam") || self.service == Service::S3Files {
+            "The node's role may lack the right to mount: allow it ClientMount in its own policy \
+             or the file system's"
+        } else {
+            "This mount is anonymous, whatever role the node has: if the file system's policy \
+             needs one, add iam to the PV's mountOptions"
+        };
+        match self.options.get("accesspoint") {
+            Some(id) => format!(
+                "{policy}. Otherwise check that {id} is available on this file system, and that \
+                 its user may enter its root directory"
+            ),
+            None => policy.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::super::tests::spec;
+
+    #[rstest]
+    #[case("", "Failed to resolve \"fs-1.efs\". Secret Access Key are not found", "mount target")]
+    #[case("", "Mount attempt 1/3 failed due to timeout after 15 sec", "security group")]
+    #[case("", "b'mount.nfs4: Connection timed out'", "security group")]
+    #[case("", "Cannot connect to file system mount target ip address", "security group")]
+    #[case("", "access denied by server while mounting 127.0.0.1:/", "add iam")]
+    #[case("iam", "access denied by server while mounting 127.0.0.1:/", "ClientMount")]
+    #[case("accesspoint=fsap-2", "access denied by server", "check that fsap-2")]
+    #[case("", "mounting 127.0.0.1:/a failed: No such file or directory", "volume handle")]
+    #[case("", "b'mount.nfs4: Connection reset by peer'", "clock")]
+    #[case("", "Failed to initialize tunnel for fs-1", "mount.log")]
+    #[case("", "Failed to locate an available port in the range", "portRangeUpperBound")]
+    #[case("", "Error retrieving region.", "AWS_REGION")]
+    #[case("iam", "AWS Access Key ID and Secret Access Key are not found", "ServiceAccount")]
+    #[case("", "mount: /x: unknown filesystem type 'efs'.", "mounter image")]
+    #[case("", "mount.nfs4: No such device", "nfsv4 module")]
+    #[case("", "an incorrect mount option was specified", "mountOptions")]
+    fn names_the_next_step(#[case] options: &str, #[case] said: &str, #[case] expected: &str) {
+        let advice = spec("fs-1", &[], options, false).unwrap().advice(said).unwrap();
+        assert!(advice.contains(expected), "{advice}");
+    }
+
+    #[test]
+    fn an_unknown_failure_gets_no_guess() {
+        assert_eq!(spec("fs-1", &[], "", false).unwrap().advice("Segmentation fault"), None);
+    }
+}

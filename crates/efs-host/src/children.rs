@@ -1,0 +1,87 @@
+//! The programs that we start, and the orphans that they leave.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+
+use parking_lot::Mutex;
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process_group, set_child_subreaper, waitpid,
+};
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// The children that somebody waits for. The reaper must not take their exit statuses.
+static AWAITED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+const MAX_COMPLAINT: u64 = 16 << 10;
+
+/// A program in a process group of its own, which is killed if this is dropped before its end.
+pub(crate) struct Child {
+    process: tokio::process::Child,
+    id: Pid,
+    has_ended: bool,
+}
+
+impl Child {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut awaited = AWAITED.lock();
+        let process = command.stdin(Stdio::null()).process_group(0).spawn()?;
+        let id = process.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let id = id.ok_or_else(|| io::Error::other("the new process has no id"))?;
+        awaited.push(id);
+        Ok(Self { process, id, has_ended: false })
+    }
+
+    /// Adds what it writes to a piped stderr to `said`, which is kept if this is cancelled.
+    pub async fn wait(&mut self, said: &mut Vec<u8>) -> io::Result<ExitStatus> {
+        if let Some(stderr) = &mut self.process.stderr {
+            stderr.take(MAX_COMPLAINT).read_to_end(said).await?;
+            tokio::io::copy(stderr, &mut tokio::io::sink()).await?;
+        }
+        let status = self.process.wait().await?;
+        self.has_ended = true;
+        Ok(status)
+    }
+
+    /// Kills its group, and waits for it alone.
+    pub async fn kill(mut self) {
+        if !self.has_ended {
+            let _ = kill_process_group(self.id, Signal::KILL);
+            self.has_ended = self.process.wait().await.is_ok();
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            let _ = kill_process_group(self.id, Signal::KILL);
+        }
+        AWAITED.lock().retain(|id| *id != self.id);
+    }
+}
+
+/// Adopts the proxies that mount helpers leave, and reaps them as they end. Only for a process
+/// that starts programs through this module alone.
+pub fn reap_orphans() -> io::Result<()> {
+    set_child_subreaper(Some(getpid()))?;
+    let mut deaths = signal(SignalKind::child())?;
+    tokio::spawn(async move {
+        while deaths.recv().await.is_some() {
+            let _ = tokio::task::spawn_blocking(reap).await;
+        }
+    });
+    Ok(())
+}
+
+fn reap() {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    for process in processes.filter_map(|process| process.stat().ok()) {
+        let is_ours = process.state == 'Z' && Pid::from_raw(process.ppid) == Some(getpid());
+        let awaited = AWAITED.lock();
+        if let Some(id) = Pid::from_raw(process.pid).filter(|id| is_ours && !awaited.contains(id)) {
+            let _ = waitpid(Some(id), WaitOptions::NOHANG);
+        }
+    }
+}

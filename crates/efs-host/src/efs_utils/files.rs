@@ -1,0 +1,186 @@
+//! The files of efs-utils, kept where aws-efs-csi-driver keeps them.
+//!
+//! They live on the host because they hold the private key that live mounts' certificates
+//! depend on. A host directory hides what the package shipped, so that is copied in.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use super::conf::{Conf, Setting};
+use super::keeper::{Keeper, WATCHDOG};
+
+pub const EFS_CONF: &str = "efs-utils.conf";
+pub const S3_FILES_CONF: &str = "s3files-utils.conf";
+const TRUSTED_ROOTS: &str = "efs-utils.crt";
+
+pub struct Directories {
+    /// Where efs-utils looks: `/etc/amazon/efs`.
+    pub read_from: PathBuf,
+    pub preferred: PathBuf,
+    /// Where the oldest releases kept the key.
+    pub legacy: PathBuf,
+    pub shipped: PathBuf,
+    /// The state of live mounts: `/var/run/efs`.
+    pub state: PathBuf,
+}
+
+/// What to change in one shipped file.
+pub struct Edits {
+    pub file: &'static str,
+    pub ours: Vec<Setting>,
+    /// The user's, which come last, and the flag that gave them.
+    pub overrides: (&'static str, Vec<Setting>),
+}
+
+impl Directories {
+    /// `None` where no watchdog is installed.
+    pub fn keeper(&self) -> Option<Arc<Keeper>> {
+        let key = self.read_from.join("privateKey.pem");
+        Some(Keeper::new(which::which(WATCHDOG).ok()?, key, self.state.clone()))
+    }
+
+    /// Fails as [`Self::prepare`] would for a bad edit, and writes nothing.
+    pub fn check(&self, edits: &[Edits]) -> io::Result<()> {
+        edits.iter().try_for_each(|edits| self.edited(edits).map(drop))
+    }
+
+    /// Writes the configuration anew from the shipped files, so edits by hand are lost.
+    pub fn prepare(&self, edits: &[Edits]) -> io::Result<()> {
+        // Everything is checked before anything is written.
+        let confs = edits.iter().map(|edits| self.edited(edits)).collect::<io::Result<Vec<_>>>()?;
+        self.link()?;
+        for entry in fs::read_dir(&self.shipped)? {
+            let (from, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            let to = self.read_from.join(&name);
+            let edited = confs.iter().flatten().find(|(file, _)| name == *file);
+            match edited {
+                Some((_, text)) => replace(&to, text.as_bytes())?,
+                None if name == TRUSTED_ROOTS => replace(&to, &fs::read(from)?)?,
+                None if from.is_file() && !to.exists() => drop(fs::copy(from, to)?),
+                None => {}
+            }
+        }
+        self.drop_libwrap()
+    }
+
+    fn edited(&self, edits: &Edits) -> io::Result<Option<(&'static str, String)>> {
+        let (path, (flag, overrides)) = (self.shipped.join(edits.file), &edits.overrides);
+        // An older efs-utils knows nothing of S3 Files.
+        if !path.exists() && overrides.is_empty() {
+            return Ok(None);
+        }
+        let invalid =
+            |problem| io::Error::other(format!("{flag}: in {}, {problem}", path.display()));
+        let mut conf =
+            Conf::parse(&fs::read_to_string(&path).map_err(|error| invalid(error.to_string()))?);
+        for setting in &edits.ours {
+            conf.set(setting);
+        }
+        overrides.iter().try_for_each(|setting| conf.set_known(setting)).map_err(invalid)?;
+        Ok(Some((edits.file, conf.text())))
+    }
+
+    fn link(&self) -> io::Result<()> {
+        if self.read_from.exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(self.read_from.parent().unwrap_or(&self.read_from))?;
+        if self.legacy.join(EFS_CONF).exists() {
+            symlink(&self.legacy, &self.read_from)
+        } else if self.preferred.is_dir() {
+            symlink(&self.preferred, &self.read_from)
+        } else {
+            fs::create_dir(&self.read_from)
+        }
+    }
+
+    /// Old mounts' tunnels are restarted from saved files with an option that stunnel has dropped.
+    fn drop_libwrap(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.state).into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(b"stunnel-config.") {
+                let text = fs::read_to_string(entry.path())?;
+                let kept: String = text
+                    .split_inclusive('\n')
+                    .filter(|line| line.trim() != "libwrap = no")
+                    .collect();
+                if kept != text {
+                    fs::write(entry.path(), kept)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// In one step, since efs-utils may be reading.
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    fs::write(&draft, content)?;
+    fs::rename(draft, path)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    fn prepare(root: &Path, files: &[(&str, &str)], overrides: &str) -> io::Result<()> {
+        let shipped = [
+            ("shipped/efs-utils.conf", "[mount]\n#region = x\n"),
+            ("shipped/efs-utils.crt", "new"),
+        ];
+        for (name, content) in shipped.iter().chain(files) {
+            fs::create_dir_all(root.join(name).parent().unwrap())?;
+            fs::write(root.join(name), content)?;
+        }
+        let [read_from, preferred, legacy, shipped, state] =
+            ["etc/efs", "var", "legacy", "shipped", "run"].map(|it| root.join(it));
+        let edits = |file, overrides| Edits {
+            file,
+            ours: vec![
+                Setting::new("mount", "region", &"ours"),
+                Setting::new("client-info", "source", &"k8s"),
+            ],
+            overrides: ("--flag", Setting::parse_list(overrides).unwrap()),
+        };
+        Directories { read_from, preferred, legacy, shipped, state }
+            .prepare(&[edits(EFS_CONF, overrides), edits(S3_FILES_CONF, "")])
+    }
+
+    #[rstest]
+    #[case::preferred(&[("var/privateKey.pem", "key"), ("var/efs-utils.crt", "old"), ("legacy/other", "")])]
+    #[case::legacy_wins(&[("legacy/privateKey.pem", "key"), ("legacy/efs-utils.conf", "old"), ("var/privateKey.pem", "unused")])]
+    #[case::already_there(&[("etc/efs/privateKey.pem", "key"), ("var/privateKey.pem", "unused")])]
+    fn the_key_stays_and_the_rest_is_renewed(#[case] files: &[(&str, &str)]) {
+        let root = tempfile::tempdir().unwrap();
+        prepare(root.path(), files, "mount:region=theirs").unwrap();
+        let read = |name| fs::read_to_string(root.path().join("etc/efs").join(name)).unwrap();
+        let conf = "[mount]\nregion = theirs\n\n[client-info]\nsource = k8s\n";
+        assert_eq!(["privateKey.pem", TRUSTED_ROOTS, EFS_CONF].map(read), ["key", "new", conf]);
+    }
+
+    #[test]
+    fn a_bad_override_changes_nothing() {
+        let root = tempfile::tempdir().unwrap();
+        let error = prepare(root.path(), &[], "mount:nonsense=1").unwrap_err().to_string();
+        assert!(error.starts_with("--flag") && !root.path().join("etc").exists(), "{error}");
+    }
+
+    #[test]
+    fn old_tunnels_lose_libwrap() {
+        let root = tempfile::tempdir().unwrap();
+        prepare(
+            root.path(),
+            &[("run/stunnel-config.fs-1.x.20049", "a = 1\nlibwrap = no\nb = 2\n")],
+            "",
+        )
+        .unwrap();
+        assert_eq!(
+            fs::read_to_string(root.path().join("run/stunnel-config.fs-1.x.20049")).unwrap(),
+            "a = 1\nb = 2\n"
+        );
+    }
+}

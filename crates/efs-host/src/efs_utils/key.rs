@@ -1,0 +1,35 @@
+//! The private key behind every mount's certificate.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustls_pki_types::PrivateKeyDer;
+use rustls_pki_types::pem::PemObject;
+use tokio::process::Command;
+
+use crate::children::Child;
+use crate::threads::within;
+
+/// A key that was cut short, by a full disk or a killed mount, fails every TLS mount.
+pub fn is_damaged(key: &Path) -> bool {
+    fs::read(key).is_ok_and(|text| PrivateKeyDer::from_pem_slice(&text).is_err())
+}
+
+/// Makes a key as efs-utils would, but puts it in place in one step.
+pub async fn generate(key: &Path) -> io::Result<()> {
+    let draft = key.with_extension("draft");
+    let mut openssl = Command::new("openssl");
+    openssl.args(["genpkey", "-algorithm", "RSA", "-pkeyopt", "rsa_keygen_bits:3072", "-out"]);
+    let mut child = Child::spawn(openssl.arg(&draft).stderr(Stdio::null()))?;
+    let status = within(Duration::from_mins(2), child.wait(&mut Vec::new())).await?;
+    if !status.success() {
+        return Err(io::Error::other(format!("openssl genpkey failed ({status})")));
+    }
+    fs::set_permissions(&draft, Permissions::from_mode(0o400))?;
+    fs::File::open(&draft)?.sync_all()?;
+    fs::rename(draft, key)
+}

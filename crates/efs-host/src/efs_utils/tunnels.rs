@@ -1,0 +1,242 @@
+//! The state directory of efs-utils, which has a tunnel for each mount.
+//!
+//! A tunnel called `fs-ID.MOUNT.POINT.PORT` has a JSON file of that name, a `stunnel-config.NAME`
+//! and a directory `NAME+`. While `mount.efs` runs, the JSON is `~NAME`, which the watchdog passes
+//! over. Any of them keeps the port reserved. They may be changed only while no watchdog runs.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use efs_core::mount::MountEntry;
+use procfs::net::TcpState;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Map, Value};
+
+const CONFIG: &str = "stunnel-config.";
+
+pub type State = Map<String, Value>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Mounted,
+    /// Out of our table, but the kernel is still connected: it may have data to write.
+    Draining,
+    Idle,
+}
+
+#[derive(Debug)]
+pub struct Tunnel {
+    pub name: String,
+    pub usage: Use,
+    /// `None` if it is torn or was never written.
+    pub state: Option<State>,
+    /// Whether the watchdog can read it as it is.
+    pub is_sound: bool,
+    /// Since it was written. The watchdog writes a mounted one at every round.
+    pub age: Duration,
+}
+
+#[derive(Clone)]
+pub struct Tunnels(pub PathBuf);
+
+impl Tunnels {
+    /// Leaves out the unfinished ones at the paths that `mounting` gives.
+    pub fn list(
+        &self,
+        mounting: impl FnOnce() -> Vec<PathBuf>,
+        table: impl FnOnce() -> io::Result<Vec<MountEntry>>,
+    ) -> io::Result<Vec<Tunnel>> {
+        // In this order, so that a mount which ends meanwhile is seen either as busy or as done.
+        let names = self.names()?;
+        let busy: HashSet<_> = mounting().iter().map(|path| dotted(path)).collect();
+        let found = names.into_iter().filter_map(|name| {
+            let is_finished = self.0.join(&name).exists();
+            let is_busy = !is_finished && busy.contains(parts(&name)?.0);
+            let file = self.0.join(if is_finished { name.clone() } else { format!("~{name}") });
+            let state = fs::read(&file).ok().and_then(|it| serde_json::from_slice(&it).ok());
+            let age = file.metadata().and_then(|it| it.modified()).ok();
+            let age = age.and_then(|written| written.elapsed().ok()).unwrap_or_default();
+            let is_sound = is_finished && state.is_some();
+            (!is_busy).then_some(Tunnel { name, usage: Use::Mounted, state, is_sound, age })
+        });
+        let mut tunnels: Vec<_> = found.collect();
+        let mounted: HashSet<_> = table()?.iter().filter_map(|entry| entry.port).collect();
+        let mut connected = None;
+        for tunnel in &mut tunnels {
+            let port = parts(&tunnel.name).map_or(0, |(_, port)| port);
+            if !mounted.contains(&port) {
+                // When in doubt, it is in use.
+                let connected = connected.get_or_insert_with(connected_ports);
+                let is_idle = connected.as_ref().is_some_and(|ports| !ports.contains(&port));
+                tunnel.usage = if is_idle { Use::Idle } else { Use::Draining };
+            }
+        }
+        Ok(tunnels)
+    }
+
+    fn names(&self) -> io::Result<BTreeSet<String>> {
+        let files =
+            fs::read_dir(&self.0)?.flatten().filter_map(|it| it.file_name().into_string().ok());
+        let names = files.map(|file| {
+            file.trim_start_matches('~').trim_start_matches(CONFIG).trim_end_matches('+').to_owned()
+        });
+        Ok(names.filter(|name| parts(name).is_some()).collect())
+    }
+
+    /// Removes a tunnel's files, the one that the watchdog reads first.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        let files = [name.to_owned(), format!("~{name}"), format!("{CONFIG}{name}")];
+        let removals = files.iter().map(|file| fs::remove_file(self.0.join(file)));
+        let outcomes = removals.chain([fs::remove_dir_all(self.0.join(format!("{name}+")))]);
+        outcomes
+            .filter(|it| !it.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound))
+            .collect()
+    }
+
+    pub fn write(&self, name: &str, state: &State) -> io::Result<()> {
+        // Not by way of `~NAME`, which another driver's watchdog may be writing.
+        let draft = self.0.join("efs-csi.draft");
+        fs::write(&draft, serde_json::to_vec(state)?)?;
+        fs::rename(draft, self.0.join(name))?;
+        let _ = fs::remove_file(self.0.join(format!("~{name}")));
+        Ok(())
+    }
+
+    /// The watchdog makes a certificate that is missing before it starts the proxy.
+    pub fn remove_certificates(&self) -> io::Result<()> {
+        for name in self.names()? {
+            let _ = fs::remove_file(self.0.join(format!("{name}+/certificate.pem")));
+        }
+        Ok(())
+    }
+
+    /// The proxies in our PID namespace, by tunnel. A recorded id may be another container's.
+    pub fn proxies(&self) -> HashMap<String, Pid> {
+        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        let proxies = processes.filter_map(|process| {
+            let arguments = process.cmdline().ok()?;
+            let [program, config, ..] = &arguments[..] else { return None };
+            let name =
+                Path::new(config).strip_prefix(&self.0).ok()?.to_str()?.strip_prefix(CONFIG)?;
+            let is_proxy = program.contains("efs-proxy") || program.contains("stunnel");
+            Some((name.to_owned(), Pid::from_raw(process.pid).filter(|_| is_proxy)?))
+        });
+        proxies.collect()
+    }
+
+    /// Kills the proxies on the ports that `is_chosen` takes.
+    pub fn kill_proxies(&self, is_chosen: impl Fn(u16) -> bool) {
+        for (name, id) in self.proxies() {
+            if parts(&name).is_some_and(|(_, port)| is_chosen(port)) {
+                let _ = kill_process(id, Signal::KILL);
+            }
+        }
+    }
+}
+
+/// Fits a state that another container wrote, perhaps from another image, to this one.
+pub fn adapt(
+    state: &mut State,
+    usage: Use,
+    proxy: Option<Pid>,
+    find: impl Fn(&str) -> Option<PathBuf>,
+) {
+    match proxy {
+        Some(id) => state.insert("pid".into(), id.as_raw_pid().into()),
+        None => state.remove("pid"),
+    };
+    // The watchdog never lifts this mark, and would stop the proxy under a live mount.
+    if usage == Use::Mounted {
+        state.remove("unmount_time");
+    }
+    let words = state.get_mut("cmd").and_then(Value::as_array_mut).into_iter().flatten();
+    for word in words {
+        let program = Path::new(word.as_str().unwrap_or_default());
+        let names: &[&str] = match program.file_name().and_then(|name| name.to_str()) {
+            _ if program.exists() => continue,
+            Some("efs-proxy") => &["efs-proxy"],
+            Some("stunnel" | "stunnel5") => &["stunnel", "stunnel5"],
+            _ => continue,
+        };
+        match names.iter().find_map(|name| find(name)) {
+            Some(found) => *word = found.display().to_string().into(),
+            None => {
+                tracing::warn!(program = %program.display(), "a mount's proxy is not installed");
+            }
+        }
+    }
+}
+
+/// The dotted mount point and the port.
+fn parts(name: &str) -> Option<(&str, u16)> {
+    let (point, port) = name.strip_prefix("fs-")?.split_once('.')?.1.rsplit_once('.')?;
+    Some((point, port.parse().ok()?))
+}
+
+fn dotted(path: &Path) -> String {
+    path.to_string_lossy().trim_start_matches('/').replace('/', ".")
+}
+
+fn connected_ports() -> Option<HashSet<u16>> {
+    let sockets = procfs::net::tcp().ok()?.into_iter();
+    let connected = sockets.filter(|it| it.state == TcpState::Established);
+    let peers = connected.map(|it| it.remote_address).filter(|peer| peer.ip().is_loopback());
+    Some(peers.map(|peer| peer.port()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn tells_live_tunnels_from_debris_and_leaves_mounts_in_progress_alone() {
+        let directory = tempfile::tempdir().unwrap();
+        let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+        let _kernel = TcpStream::connect(proxy.local_addr().unwrap()).unwrap();
+        let draining = format!("fs-1.g.{}", proxy.local_addr().unwrap().port());
+        let files = [
+            ("fs-1.a.1", "{}"),
+            ("~fs-1.a.1", "{\"half"),
+            ("~fs-1.b.2", "{}"),
+            ("~fs-1.mnt.c.3", "{}"),
+            ("fs-1.mnt.c.4", "{}"),
+            ("stunnel-config.fs-1.e.5", ""),
+            ("fs-1.f.6", "{}}"),
+            (&draining, "{}"),
+            ("efs-utils-lock", ""),
+        ];
+        for (name, content) in files {
+            fs::write(directory.path().join(name), content).unwrap();
+        }
+        let table = [1, 2, 6].map(|port| MountEntry { port: Some(port), ..MountEntry::default() });
+        let tunnels = Tunnels(directory.path().into());
+        let found = tunnels.list(|| vec!["/mnt/c".into()], || Ok(table.into())).unwrap();
+        let found: Vec<_> =
+            found.iter().map(|it| (&*it.name, it.usage, it.is_sound, it.state.is_some())).collect();
+        let expected = [
+            ("fs-1.a.1", Use::Mounted, true, true),
+            ("fs-1.b.2", Use::Mounted, false, true),
+            ("fs-1.e.5", Use::Idle, false, false),
+            ("fs-1.f.6", Use::Mounted, false, false),
+            (&draining, Use::Draining, true, true),
+            ("fs-1.mnt.c.4", Use::Idle, true, true),
+        ];
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn an_inherited_state_loses_what_was_true_only_elsewhere() {
+        let command = |program| json!(["nsenter", "--net=/x", program, "/run/stunnel-config.a"]);
+        let state =
+            json!({"pid": 7, "unmount_time": 1, "cmd": command("/gone/stunnel5"), "new": 1});
+        let mut state = serde_json::from_value(state).unwrap();
+        adapt(&mut state, Use::Mounted, None, |name| Some(Path::new("/here").join(name)));
+        assert_eq!(Value::from(state), json!({"cmd": command("/here/stunnel"), "new": 1}));
+    }
+}

@@ -1,0 +1,129 @@
+//! Runs `mount -t efs` in this process's container, whose life its proxies then share.
+
+mod queue;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use efs_core::mount::{MountCommand, MountHelper, NO_PORT};
+use tokio::process::Command;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use self::queue::FairQueue;
+use crate::children::Child;
+use crate::efs_utils::Keeper;
+use crate::joinable::Joinable;
+use crate::table;
+use crate::threads::within;
+
+/// Others may take the ports that were freed for us.
+const PORT_ATTEMPTS: usize = 5;
+
+#[derive(Debug, Clone, Copy)]
+pub struct HelperLimits {
+    pub at_once: usize,
+    /// For the wait in the queue, and again for the mount: efs-utils sets none on its last try.
+    pub time: Duration,
+}
+
+pub struct LocalHelper {
+    runner: Arc<Runner>,
+    running: Joinable<PathBuf, Result<(), Arc<io::Error>>>,
+}
+
+struct Runner {
+    queue: FairQueue,
+    time_limit: Duration,
+    keeper: Option<Arc<Keeper>>,
+}
+
+impl LocalHelper {
+    /// There is no `keeper` where efs-utils is the host's own, which has a watchdog already.
+    pub(crate) fn new(limits: HelperLimits, keeper: Option<Arc<Keeper>>) -> Self {
+        let runner =
+            Runner { queue: FairQueue::new(limits.at_once), time_limit: limits.time, keeper };
+        Self { runner: Arc::new(runner), running: Joinable::default() }
+    }
+
+    /// Waits for the mounts under way, since a killed one leaves debris.
+    pub async fn drain(&self) {
+        self.running.drain().await;
+    }
+}
+
+#[async_trait]
+impl MountHelper for LocalHelper {
+    async fn mount(&self, command: MountCommand) -> io::Result<()> {
+        let (runner, at) = (self.runner.clone(), command.at.clone());
+        let work = async move { runner.mount(&command).await.map_err(Arc::new) };
+        let outcome = self.running.run(at, work).await;
+        let outcome = outcome.ok_or_else(|| io::Error::other("the mount's task failed"))?;
+        outcome.map_err(|error| io::Error::new(error.kind(), error))
+    }
+
+    async fn mounting(&self) -> Vec<PathBuf> {
+        self.running.keys()
+    }
+
+    async fn reconnect(&self, at: &Path) -> io::Result<()> {
+        match &self.runner.keeper {
+            Some(keeper) => keeper.reconnect(at).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Runner {
+    async fn mount(&self, command: &MountCommand) -> io::Result<()> {
+        // The caller may have looked just before an earlier mount finished.
+        if spawn_blocking(table::read).await??.iter().any(|entry| entry.point == command.at) {
+            return Ok(());
+        }
+        let file_system = command.source.split(':').next().unwrap_or_default();
+        let _turn = timeout(self.time_limit, self.queue.turn(file_system)).await.map_err(|_| {
+            let problem = "other mounts on this node kept it waiting; see why they are slow";
+            io::Error::new(io::ErrorKind::TimedOut, problem)
+        })?;
+        let Some(keeper) = &self.keeper else { return self.run(command).await };
+        let mut attempts = 1..PORT_ATTEMPTS;
+        loop {
+            let Err(error) = keeper.escort(&command.at, self.run(command)).await else {
+                return Ok(());
+            };
+            let lacks_port = error.to_string().contains(NO_PORT);
+            keeper.inspect(lacks_port).await;
+            if !lacks_port || attempts.next().is_none() {
+                return Err(error);
+            }
+        }
+    }
+
+    async fn run(&self, command: &MountCommand) -> io::Result<()> {
+        let mut mount = Command::new("mount");
+        mount.args(["-t", command.service.name()]);
+        if !command.options.is_empty() {
+            mount.args(["-o", &command.options]);
+        }
+        mount.arg("--").arg(&command.source).arg(&command.at);
+        tracing::debug!(command = ?mount.as_std(), "mounting");
+        let mut child = Child::spawn(mount.stdout(Stdio::null()).stderr(Stdio::piped()))
+            .map_err(|error| io::Error::other(format!("cannot run mount: {}", error.kind())))?;
+        let mut said = Vec::new();
+        let (kind, ending) = match within(self.time_limit, child.wait(&mut said)).await {
+            Ok(status) if status.success() => return Ok(()),
+            Ok(status) => (io::ErrorKind::Other, status.to_string()),
+            Err(error) => (error.kind(), error.to_string()),
+        };
+        let _ = timeout(Duration::from_secs(5), child.kill()).await;
+        let said = String::from_utf8_lossy(&said);
+        // Every mount in a container prints this.
+        let lines = said.lines().filter(|line| !line.contains("unrecognized init system"));
+        let said = lines.map(str::trim).collect::<Vec<_>>().join(" ");
+        Err(io::Error::new(kind, format!("{said} ({ending})").trim_start()))
+    }
+}

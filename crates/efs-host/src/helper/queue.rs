@@ -1,0 +1,110 @@
+//! Turns to mount, shared fairly between file systems.
+//!
+//! A mount of a dead server keeps its turn for minutes. So a free turn goes to the file system
+//! that holds the fewest, and the last quarter of them are kept for those that hold none.
+
+use std::collections::{BTreeMap, HashMap};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub struct FairQueue {
+    limit: usize,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    next_ticket: u64,
+    waiting: BTreeMap<u64, String>,
+    held: HashMap<String, usize>,
+}
+
+/// A place in the queue, and then a turn. Dropping it gives up either.
+pub struct Turn<'a> {
+    queue: &'a FairQueue,
+    ticket: u64,
+    file_system: &'a str,
+}
+
+impl FairQueue {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, state: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub async fn turn<'a>(&'a self, file_system: &'a str) -> Turn<'a> {
+        let ticket = {
+            let mut state = self.state.lock();
+            state.next_ticket += 1;
+            let ticket = state.next_ticket;
+            state.waiting.insert(ticket, file_system.into());
+            ticket
+        };
+        let turn = Turn { queue: self, ticket, file_system };
+        self.admit();
+        loop {
+            let changed = self.changed.notified();
+            if !self.state.lock().waiting.contains_key(&ticket) {
+                return turn;
+            }
+            changed.await;
+        }
+    }
+
+    fn admit(&self) {
+        let State { waiting, held, .. } = &mut *self.state.lock();
+        loop {
+            let free = self.limit - held.values().sum::<usize>();
+            let ranks = waiting.iter().map(|(ticket, it)| (held.get(it).copied(), *ticket));
+            let next = ranks.min().filter(|(held, _)| free > held.map_or(0, |_| self.limit / 4));
+            let Some(admitted) = next.and_then(|(_, ticket)| waiting.remove(&ticket)) else {
+                break;
+            };
+            *held.entry(admitted).or_default() += 1;
+            self.changed.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        {
+            let State { waiting, held, .. } = &mut *self.queue.state.lock();
+            if waiting.remove(&self.ticket).is_none() {
+                held.entry(self.file_system.into()).and_modify(|count| *count -= 1);
+                held.retain(|_, count| *count > 0);
+            }
+        }
+        self.queue.admit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_dead_file_system_cannot_take_every_turn() {
+        let queue = FairQueue::new(8);
+        let dead: Vec<_> = (0..20).filter_map(|_| queue.turn("dead").now_or_never()).collect();
+        let others = ["a", "a", "b", "c"].map(|name| queue.turn(name).now_or_never());
+        assert_eq!(
+            (dead.len(), others.each_ref().map(Option::is_some)),
+            (6, [true, false, true, false])
+        );
+    }
+
+    #[test]
+    fn a_free_turn_goes_to_who_holds_fewest_and_then_to_who_came_first() {
+        let queue = FairQueue::new(2);
+        let [_kept, freed] = ["a", "a"].map(|name| queue.turn(name).now_or_never().unwrap());
+        let mut waiting = ["a", "b", "c"].map(|name| Box::pin(queue.turn(name)));
+        let mut poll = || waiting.each_mut().map(FutureExt::now_or_never);
+        assert!(poll().iter().all(Option::is_none));
+        drop(freed);
+        assert_eq!(poll().each_ref().map(Option::is_some), [false, true, false]);
+    }
+}

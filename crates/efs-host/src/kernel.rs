@@ -1,0 +1,91 @@
+//! Binds, unmounts and probes, none of which a dead server can hold up for good.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use efs_core::mount::{MountEntry, Mounter};
+use rustix::io::Errno;
+use rustix::mount::{UnmountFlags, mount_bind, unmount};
+use tokio::time::{Instant, sleep};
+
+use crate::table;
+use crate::threads::{late, on_own_thread, within};
+
+const SYSCALL_LIMIT: Duration = Duration::from_secs(30);
+const BUSY_RETRY: Duration = Duration::from_millis(50);
+/// What an unmount gets to write back, once it has left the table.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Kernel {
+    pub unmount_limit: Duration,
+}
+
+impl Kernel {
+    /// The last unmount of NFS leaves the table first and then waits for the server.
+    async fn unmount_once(&self, at: &Path, flags: UnmountFlags, by: Instant) -> io::Result<()> {
+        let path = at.to_owned();
+        let call = on_own_thread(move || Ok(unmount(path, flags | UnmountFlags::NOFOLLOW)?));
+        let gone = async {
+            loop {
+                sleep(FLUSH_PATIENCE.min(self.unmount_limit)).await;
+                if self.table().await?.iter().all(|entry| entry.point != at) {
+                    tracing::warn!(path = %at.display(), "unmounted with no answer from the server");
+                    return Ok(());
+                } else if Instant::now() >= by {
+                    return Err(late(self.unmount_limit));
+                }
+            }
+        };
+        tokio::select! {
+            outcome = call => outcome,
+            outcome = gone => outcome,
+        }
+    }
+}
+
+#[async_trait]
+impl Mounter for Kernel {
+    async fn table(&self) -> io::Result<Vec<MountEntry>> {
+        within(SYSCALL_LIMIT, async { tokio::task::spawn_blocking(table::read).await? }).await
+    }
+
+    async fn bind(&self, source: &Path, target: &Path) -> io::Result<()> {
+        let (source, target) = (source.to_owned(), target.to_owned());
+        within(SYSCALL_LIMIT, on_own_thread(move || Ok(mount_bind(source, target)?))).await
+    }
+
+    /// A probe or a walk of ours may hold the mount for a moment, so "busy" is retried.
+    async fn unmount(&self, at: &Path) -> io::Result<()> {
+        let by = Instant::now() + self.unmount_limit;
+        loop {
+            match self.unmount_once(at, UnmountFlags::empty(), by).await {
+                Err(it) if it.kind() == io::ErrorKind::ResourceBusy && Instant::now() < by => {
+                    sleep(BUSY_RETRY).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn abandon(&self, at: &Path) -> io::Result<()> {
+        let table = self.table().await?;
+        let Some(own) = table.iter().rfind(|entry| entry.point == at) else { return Ok(()) };
+        // Force fails the calls of every mount of the device, other pods' included.
+        let is_shared = table.iter().any(|it| it.device == own.device && it.point != at);
+        let force = if is_shared { UnmountFlags::empty() } else { UnmountFlags::FORCE };
+        tracing::warn!(path = %at.display(), is_forced = !is_shared, "detaching a mount");
+        self.unmount_once(at, UnmountFlags::DETACH | force, Instant::now()).await
+    }
+
+    async fn probe(&self, at: &Path) -> io::Result<()> {
+        let at = at.to_owned();
+        on_own_thread(move || {
+            // NFS caches attributes, but never this.
+            rustix::fs::statfs(&at)?;
+            if rustix::fs::stat(&at)?.st_nlink == 0 { Err(Errno::STALE.into()) } else { Ok(()) }
+        })
+        .await
+    }
+}

@@ -1,0 +1,90 @@
+//! The mount agent. Proxies die with the container that starts them, so efs-utils runs in a pod
+//! that has no other work, and no reason to be replaced when the plugin is.
+
+mod client;
+mod duty;
+mod service;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use efs_host::efs_utils::{EfsUtils, EfsUtilsSettings, WATCHDOG};
+use efs_runtime::endpoint::Endpoint;
+use efs_runtime::health::Probe;
+use efs_runtime::placement::configured_region;
+use efs_runtime::process::{CommonSettings, Process};
+use tokio_util::sync::CancellationToken;
+
+pub use self::client::AgentClient;
+use self::duty::CsiSocket;
+use self::service::AgentService;
+use crate::settings::STATE_DIR;
+
+/// Raised with each addition to `proto/agent.proto`.
+const PROTOCOL: u32 = 1;
+
+/// In the manifest of a plugin that leaves efs-utils to the agent.
+pub const USES_AGENT: &str = "efs-csi.io/uses-mount-agent";
+
+/// Runs efs-utils for the node plugin, so that mounts outlive the plugin.
+#[derive(Debug, Parser)]
+#[command(name = "efs-csi-node mount-agent", bin_name = "efs-csi-node mount-agent")]
+#[command(mut_arg("endpoint", |endpoint| endpoint
+    .help("Where to serve the node plugin: `unix://PATH`")
+    .default_value(format!("unix://{STATE_DIR}/agent.sock"))))]
+pub struct Settings {
+    #[command(flatten)]
+    pub common: CommonSettings,
+    /// The node plugin's --state-dir. Nothing is mounted anywhere else
+    #[arg(long, default_value = STATE_DIR, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// The node's CSI socket. The agent stands down while a driver that runs efs-utils itself serves it
+    #[arg(long, value_name = "ENDPOINT", value_parser = Endpoint::parse_unix)]
+    #[arg(default_value = "unix:///var/lib/kubelet/plugins/efs.csi.aws.com/csi.sock")]
+    csi_endpoint: PathBuf,
+    #[command(flatten)]
+    efs_utils: EfsUtilsSettings,
+}
+
+pub async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
+    let endpoint = &settings.common.endpoint;
+    anyhow::ensure!(
+        matches!(endpoint, Endpoint::Unix(_)),
+        "--endpoint={endpoint} would let anyone on the network mount; use unix://PATH"
+    );
+    let is_debugging = settings.common.telemetry.debug_logs;
+    let efs_utils = EfsUtils::open(&settings.efs_utils, configured_region(), is_debugging)?;
+    efs_host::children::reap_orphans()?;
+    let listener = endpoint.listen().await?;
+    tracing::info!(%endpoint, "serving");
+    process.health.set_ready();
+
+    let served = CancellationToken::new();
+    let serving = async {
+        let _served = served.drop_guard_ref();
+        let service =
+            AgentService { efs_utils: efs_utils.clone(), state_dir: settings.state_dir.clone() };
+        anyhow::Ok(listener.serve(service.into_routes(), &process, efs_utils.helper.drain()).await?)
+    };
+    let keeping = async {
+        let mut socket = CsiSocket::new(settings.csi_endpoint.clone());
+        while served.run_until_cancelled(socket.wait_until_free()).await.is_some() {
+            tracing::info!("running efs-utils");
+            let relieved = async {
+                if served.run_until_cancelled(socket.wait_until_taken()).await.is_some() {
+                    tracing::info!("standing down: the node's driver runs efs-utils itself");
+                }
+            };
+            let report = |problem| process.health.report(Probe::Readiness, WATCHDOG, problem);
+            efs_utils.keep(Box::pin(relieved), report).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(serving, keeping).map(drop)
+}
+
+#[test]
+fn the_reference_is_current() {
+    let page = efs_runtime::config::manual::<Settings>();
+    expect_test::expect_file!["../../../docs/reference/mount-agent.md"].assert_eq(&page);
+}

@@ -1,0 +1,69 @@
+//! Whose turn it is to run efs-utils. Two watchdogs corrupt one state directory, and
+//! aws-efs-csi-driver takes no lock, so we watch who serves the node's CSI socket.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use csi_proto::csi::GetPluginInfoRequest;
+use csi_proto::csi::identity_client::IdentityClient;
+use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
+
+use super::USES_AGENT;
+
+const POLL: Duration = Duration::from_millis(250);
+const ANSWER_LIMIT: Duration = Duration::from_secs(2);
+
+/// The inode's number and time: a new socket often gets its predecessor's number.
+type FileId = (u64, i64, i64);
+
+pub struct CsiSocket {
+    path: PathBuf,
+    /// The last socket that answered, and whether its server uses the agent.
+    known: Option<(FileId, bool)>,
+}
+
+impl CsiSocket {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, known: None }
+    }
+
+    pub async fn wait_until_free(&mut self) {
+        while self.is_free().await != Some(true) {
+            sleep(POLL).await;
+        }
+    }
+
+    pub async fn wait_until_taken(&mut self) {
+        while self.is_free().await != Some(false) {
+            sleep(POLL).await;
+        }
+    }
+
+    /// `None` if a server is there and does not say what it is.
+    async fn is_free(&mut self) -> Option<bool> {
+        let Ok(file) = self.path.metadata() else { return Some(true) };
+        let id = (file.ino(), file.ctime(), file.ctime_nsec());
+        if self.known == Some((id, true)) {
+            return Some(true);
+        }
+        // A driver that dies leaves its socket's file behind.
+        if let Err(error) = UnixStream::connect(&self.path).await {
+            return matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound)
+                .then_some(true);
+        }
+        if self.known != Some((id, false)) {
+            self.known = Some((id, timeout(ANSWER_LIMIT, self.uses_agent()).await.ok()??));
+        }
+        self.known.map(|(_, uses_agent)| uses_agent)
+    }
+
+    async fn uses_agent(&self) -> Option<bool> {
+        let mut driver =
+            IdentityClient::connect(format!("unix://{}", self.path.display())).await.ok()?;
+        let info = driver.get_plugin_info(GetPluginInfoRequest {}).await.ok()?;
+        Some(info.get_ref().manifest.contains_key(USES_AGENT))
+    }
+}

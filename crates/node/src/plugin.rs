@@ -1,0 +1,158 @@
+//! The node plugin's start, and its choice of who runs efs-utils.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Context;
+use csi_proto::csi::node_server::NodeServer;
+use efs_core::mount::{MountHelper, NodeFacts};
+use efs_host::Kernel;
+use efs_host::efs_utils::{EfsUtils, WATCHDOG};
+use efs_runtime::health::Probe;
+use efs_runtime::identity::Identity;
+use efs_runtime::kubernetes::{Kubernetes, host_name};
+use efs_runtime::placement::{Placement, configured_region};
+use efs_runtime::process::Process;
+use efs_runtime::quantity::to_bytes;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::service::Routes;
+
+use crate::agent::{AgentClient, USES_AGENT};
+use crate::grpc::NodeService;
+use crate::settings::Settings;
+use crate::shares::SharedMounts;
+use crate::stats::Meters;
+use crate::{registration, taint};
+
+enum Helper {
+    Agent(Arc<AgentClient>),
+    Local(Arc<EfsUtils>),
+}
+
+pub async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
+    let volume_limit = settings.volume_limit()?;
+    if let Some(endpoint) = &settings.mount_agent {
+        if !settings.efs_utils.is_default() {
+            tracing::warn!("with --mount-agent, only the agent's settings of efs-utils count");
+        }
+        let agent = Helper::Agent(AgentClient::start(endpoint, &process)?);
+        return serve(settings, volume_limit, agent, &process).await;
+    }
+    let is_debugging = settings.common.telemetry.debug_logs;
+    let efs_utils = EfsUtils::open(&settings.efs_utils, configured_region(), is_debugging)?;
+    let served = CancellationToken::new();
+    // First, and with no need of the API server: I/O on existing mounts waits for the watchdog.
+    let keeping = async {
+        let report = |problem| process.health.report(Probe::Readiness, WATCHDOG, problem);
+        Ok(efs_utils.keep(served.cancelled(), report).await?)
+    };
+    let serving = async {
+        let _served = served.drop_guard_ref();
+        serve(settings, volume_limit, Helper::Local(efs_utils.clone()), &process).await
+    };
+    tokio::try_join!(keeping, serving).map(drop)
+}
+
+async fn serve(
+    settings: &Settings,
+    volume_limit: Option<u32>,
+    helper: Helper,
+    process: &Process,
+) -> anyhow::Result<()> {
+    let cluster = match &settings.node_name {
+        Some(name) if Kubernetes::is_configured() => {
+            Some((Kubernetes::connect().await?, name.clone()))
+        }
+        _ => None,
+    };
+    let placement = process.stop.run_until_cancelled(locate(settings, cluster.as_ref())).await;
+    let Some(Placement { node_id, zone, zone_id, region }) = placement else { return Ok(()) };
+    let (zone, region) = (settings.zone.clone().or(zone), configured_region().or(region));
+    let (helper, agent): (Arc<dyn MountHelper>, _) = match helper {
+        Helper::Agent(agent) => {
+            agent.learn_region(region);
+            (agent.clone(), Some(agent))
+        }
+        Helper::Local(efs_utils) => {
+            efs_utils.learn_region(region)?;
+            (efs_utils.helper.clone(), None)
+        }
+    };
+    let shares = open_shares(settings, helper).await?;
+
+    let listener = settings.common.endpoint.listen().await?;
+    let manifest: BTreeMap<_, _> =
+        agent.iter().map(|_| (USES_AGENT.into(), "true".into())).collect();
+    let identity =
+        Identity { has_topology: zone.is_some(), manifest, health: process.health.clone() };
+    let memory_limit = std::env::var("CSI_NODE_MEMORY_LIMIT")
+        .ok()
+        .and_then(|it| to_bytes(&Quantity(it)))
+        .map(i64::unsigned_abs);
+    let facts = NodeFacts { zone, zone_id, memory_limit };
+    let meters =
+        Meters::start(&settings.metrics, cluster.as_ref().map(|(it, _)| it.client.clone()));
+    let operations = TaskTracker::new();
+    let service = NodeService {
+        node_id,
+        volume_limit,
+        facts,
+        shares: shares.clone(),
+        meters,
+        operations: operations.clone(),
+    };
+    let routes = Routes::new(identity.into_server()).add_service(NodeServer::new(service));
+    tracing::info!(endpoint = %settings.common.endpoint, "serving");
+
+    let lifts_taint =
+        std::env::var_os("DISABLE_TAINT_WATCHER").is_none_or(|value| value.is_empty());
+    if let Some((kubernetes, name)) = cluster.filter(|_| lifts_taint) {
+        let can_mount = move || agent.as_ref().is_none_or(|agent| agent.is_up());
+        tokio::spawn(taint::keep_lifted(kubernetes, name, can_mount));
+    }
+
+    let serving = async {
+        let drained = async {
+            operations.close();
+            operations.wait().await;
+        };
+        Ok(listener.serve(routes, process, drained).await?)
+    };
+    let registering = async {
+        if let Some(kubelet_dir) = &settings.kubelet_dir {
+            return registration::serve(kubelet_dir, process).await;
+        }
+        process.health.set_ready();
+        Ok(())
+    };
+    tokio::try_join!(serving, registering).map(drop)
+}
+
+/// Waits out an outage of the API server, since an exit would stop any proxies of our own.
+async fn locate(settings: &Settings, cluster: Option<&(Kubernetes, String)>) -> Placement {
+    let Some((kubernetes, name)) = cluster else {
+        return Placement {
+            node_id: settings.node_name.clone().unwrap_or_else(host_name),
+            ..Placement::default()
+        };
+    };
+    loop {
+        if let Ok(placement) = Placement::read(&kubernetes.client, name).await {
+            return placement;
+        }
+    }
+}
+
+async fn open_shares(
+    settings: &Settings,
+    helper: Arc<dyn MountHelper>,
+) -> anyhow::Result<Arc<SharedMounts>> {
+    let kernel = Arc::new(Kernel { unmount_limit: *settings.unmount_timeout });
+    let shares = SharedMounts::open(kernel, helper, &settings.state_dir, settings.patience()).await;
+    let shares = shares.with_context(|| format!("--state-dir={}", settings.state_dir.display()))?;
+    tokio::spawn(shares.clone().keep_swept());
+    shares.observe();
+    Ok(shares)
+}

@@ -1,0 +1,109 @@
+//! The life of a shared mount: which one a pod gets, how it is made, and when it goes.
+
+use std::io;
+use std::path::Path;
+
+use efs_core::mount::MountSpec;
+use tokio::fs;
+
+use super::error::failed_to;
+use super::state::{key_in, names_for, remove_empty_dir};
+use super::{PublishError, SharedMounts};
+
+impl SharedMounts {
+    /// Records which shared mount the target will have, which keeps that from being released.
+    pub(super) async fn reserve(&self, target: &Path, key: &str) -> Result<String, PublishError> {
+        let name = self.choose(target, key).await?;
+        if self.state.source_of(target).is_some_and(|earlier| earlier != name) {
+            self.release(target).await?;
+        }
+        let source = self.sources.get(&name);
+        let _source = source.lock().await;
+        self.state.add(target, &name).await.map_err(failed_to("record", target))?;
+        Ok(name)
+    }
+
+    /// A pod that is restarted because its volume is broken must get a new mount, even while
+    /// other pods hold on to the broken one.
+    async fn choose(&self, target: &Path, key: &str) -> Result<String, PublishError> {
+        let table = self.table(target).await?;
+        let mounted: Vec<_> = table.iter().filter_map(|it| self.state.name_at(&it.point)).collect();
+        for name in mounted.iter().filter(|name| key_in(name) == key) {
+            if self.checks.is_usable(&self.state.path_of(name)).await {
+                return Ok((*name).to_owned());
+            }
+        }
+        Ok(names_for(key).find(|name| !mounted.contains(&name.as_str())).unwrap_or_default())
+    }
+
+    pub(super) async fn mount(&self, spec: &MountSpec, at: &Path) -> Result<(), PublishError> {
+        if self.is_mounted(at).await? {
+            return Ok(());
+        }
+        self.checks.forget(at);
+        fs::create_dir_all(at).await.map_err(failed_to("create", at))?;
+        let failed = |error| PublishError::Mount { spec: spec.clone(), error };
+        self.run_helper(spec, at).await.map_err(failed)?;
+        // Binding the bare directory would let the pod write to the node's disk unawares.
+        if !self.is_mounted(at).await? {
+            return Err(failed(io::Error::other("it reported success, but mounted nothing")));
+        }
+        tracing::debug!(source = spec.source, options = %spec.options, at = %at.display(), "mounted");
+        Ok(())
+    }
+
+    #[tracing::instrument(name = "mount", skip_all, fields(source = spec.source))]
+    async fn run_helper(&self, spec: &MountSpec, at: &Path) -> io::Result<()> {
+        let Err(error) = self.helper.mount(spec.command(at)).await else { return Ok(()) };
+        // After a timeout or a lost agent, the first mount may yet appear.
+        let has_ended =
+            !matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::NotConnected);
+        let Some(by_name) = spec.without_address().filter(|_| has_ended) else { return Err(error) };
+        tracing::warn!(%error, "the volume's mounttargetip failed; trying the file system's name");
+        self.helper.mount(by_name.command(at)).await.map_err(|second| {
+            io::Error::new(second.kind(), format!("{error}; and without mounttargetip: {second}"))
+        })
+    }
+
+    /// Keeps a record for `key`, whose mount may be the work of a plugin that died publishing it.
+    pub(super) async fn release_unless(
+        &self,
+        target: &Path,
+        key: &str,
+    ) -> Result<(), PublishError> {
+        if self.state.key_of(target).as_deref() == Some(key) {
+            Ok(())
+        } else {
+            self.release(target).await
+        }
+    }
+
+    /// Forgets a target that is not mounted, and unmounts its shared mount if it was the last.
+    pub(super) async fn release(&self, target: &Path) -> Result<(), PublishError> {
+        let Some(name) = self.state.source_of(target) else { return Ok(()) };
+        let source = self.sources.get(&name);
+        let _source = source.lock().await;
+        self.remove_if_unused(&name, Some(target)).await?;
+        self.state.remove(target).await.map_err(failed_to("forget", target))
+    }
+
+    /// The shared mount outlasts every bind: the watchdog of efs-utils counts only its path, and
+    /// would stop the proxy under them. The caller holds its lock.
+    pub(super) async fn remove_if_unused(
+        &self,
+        name: &str,
+        leaving: Option<&Path>,
+    ) -> Result<(), PublishError> {
+        let path = self.state.path_of(name);
+        // One that is still being mounted is left for the sweep.
+        if self.state.is_used(name, leaving) || self.helper.mounting().await.contains(&path) {
+            return Ok(());
+        }
+        self.state.adopt_binds(&self.table(&path).await?, |candidate| candidate == name);
+        if self.state.is_used(name, leaving) {
+            return Ok(());
+        }
+        self.unmount(&path, true).await?;
+        remove_empty_dir(&path).await.map_err(failed_to("remove", &path))
+    }
+}

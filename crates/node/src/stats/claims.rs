@@ -1,0 +1,125 @@
+//! The size that a volume's claim was given, and what is said when it holds more.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use efs_runtime::events::Events;
+use efs_runtime::kubernetes::describe;
+use efs_runtime::quantity::{from_bytes, to_bytes};
+use efs_runtime::telemetry::gauge;
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
+use kube::{Api, Client};
+use opentelemetry::KeyValue;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::cached::Cached;
+
+const REFRESH: Duration = Duration::from_mins(5);
+const RETRY: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Claim {
+    object: ObjectReference,
+    pub size: i64,
+}
+
+type Lookup = Arc<Cached<Option<Claim>>>;
+
+pub struct Claims {
+    volumes: Api<PersistentVolume>,
+    events: Events,
+    /// By PV and handle.
+    known: Mutex<HashMap<(String, String), Lookup>>,
+    /// By namespace and claim.
+    over_size: Mutex<HashMap<[String; 2], Excess>>,
+}
+
+struct Excess {
+    bytes: usize,
+    walked_at: Instant,
+    ended: CancellationToken,
+}
+
+impl Claims {
+    pub fn start(client: Client) -> Arc<Self> {
+        let claims = Arc::new(Self {
+            volumes: Api::all(client.clone()),
+            events: Events::start(client, "efs-csi-node".into()),
+            known: Mutex::default(),
+            over_size: Mutex::default(),
+        });
+        let (observed, help) = (claims.clone(), "What a volume holds beyond its claim's size");
+        gauge("efs_csi_volume_over_size_bytes", help, move |report| {
+            let over_size = observed.over_size.lock();
+            for ([namespace, name], excess) in
+                over_size.iter().filter(|(_, it)| !it.ended.is_cancelled())
+            {
+                let namespace = KeyValue::new("claim_namespace", namespace.clone());
+                report(excess.bytes, &[namespace, KeyValue::new("claim", name.clone())]);
+            }
+        });
+        claims
+    }
+
+    /// `None` until the API server has answered, and then `Some(None)` if there is no claim.
+    pub async fn find(&self, handle: &str, target: &Path) -> Option<Option<Claim>> {
+        // Kubelet publishes at `…/kubernetes.io~csi/PV/mount`.
+        let name = target.parent().and_then(Path::file_name).and_then(|name| name.to_str());
+        let Some((name, handle)) = name.map(|name| (name.to_owned(), handle.to_owned())) else {
+            return Some(None);
+        };
+        let cached = {
+            let mut known = self.known.lock();
+            known.retain(|_, cached| !cached.is_overdue_by(REFRESH));
+            known.entry((name.clone(), handle.clone())).or_default().clone()
+        };
+        let volumes = self.volumes.clone();
+        let read = async move {
+            match volumes.get_opt(&name).await {
+                Ok(volume) => (Some(volume.and_then(|it| claim_of(it, &handle))), REFRESH),
+                Err(error) => {
+                    tracing::warn!(error = describe(&error), "cannot read the size of PV {name}");
+                    (None, RETRY)
+                }
+            }
+        };
+        cached.get(read).await
+    }
+
+    /// Raises an Event once for each walk that finds the volume over its size.
+    pub fn judge(&self, claim: &Claim, used: i64, walked_at: Instant, ended: &CancellationToken) {
+        let key =
+            [&claim.object.namespace, &claim.object.name].map(|it| it.clone().unwrap_or_default());
+        let mut over_size = self.over_size.lock();
+        over_size.retain(|_, excess| !excess.ended.is_cancelled());
+        let told = over_size.remove(&key).map(|excess| excess.walked_at);
+        let Some(bytes) = usize::try_from(used - claim.size).ok().filter(|&it| it > 0) else {
+            return;
+        };
+        if told < Some(walked_at) {
+            let message = format!(
+                "The volume holds more than its size of {}. EFS cannot enforce a size: remove \
+                 files, or expand the claim",
+                from_bytes(claim.size).0
+            );
+            self.events.warning(&claim.object, "VolumeOverSize", message);
+        }
+        let walked_at = told.map_or(walked_at, |told| told.max(walked_at));
+        over_size.insert(key, Excess { bytes, walked_at, ended: ended.clone() });
+    }
+}
+
+fn claim_of(volume: PersistentVolume, handle: &str) -> Option<Claim> {
+    let spec =
+        volume.spec.filter(|it| it.csi.as_ref().is_some_and(|csi| csi.volume_handle == handle))?;
+    let object = ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("PersistentVolumeClaim".into()),
+        ..spec.claim_ref?
+    };
+    Some(Claim { object, size: to_bytes(spec.capacity?.get("storage")?)? })
+}

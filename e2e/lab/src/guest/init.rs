@@ -1,0 +1,72 @@
+//! A guest's first process.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::mount::{MountFlags, mount};
+use rustix::system::{RebootCommand, reboot};
+
+use super::{MARK, PASSED, PROGRAMS};
+use crate::shell::{Run, words};
+
+const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn run(test: &str) -> anyhow::Result<()> {
+    match boot().and_then(|()| run_test(test)) {
+        Ok(()) => println!("{PASSED}"),
+        Err(error) => println!("{error:#}"),
+    }
+    // Lets the serial port drain.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    Ok(reboot(RebootCommand::Restart)?)
+}
+
+fn boot() -> anyhow::Result<()> {
+    let mounts = [
+        ("proc", "/proc"),
+        ("sysfs", "/sys"),
+        ("devtmpfs", "/dev"),
+        ("tmpfs", "/tmp"),
+        ("tmpfs", "/run"),
+    ];
+    for (kind, point) in mounts {
+        fs::create_dir_all(point)?;
+        mount(kind, point, kind, MountFlags::empty(), None)?;
+    }
+    if !fs::exists("/var/run")? {
+        symlink("/run", "/var/run")?;
+    }
+    let mut modules =
+        fs::read_dir("/modules")?.map(|it| Ok(it?.path())).collect::<anyhow::Result<Vec<_>>>()?;
+    modules.sort();
+    for module in modules {
+        words("busybox insmod").arg(module).env("PATH", PATH).read()?;
+    }
+    words("busybox ip link set lo up").env("PATH", PATH).read()?;
+    link_stand_in()
+}
+
+fn run_test(test: &str) -> anyhow::Result<()> {
+    let command = |flag| {
+        let mut command = Command::new(format!("/{PROGRAMS}/test"));
+        command
+            .args([test, "--exact", "--include-ignored", flag])
+            .envs([(MARK, "1"), ("PATH", PATH)]);
+        command
+    };
+    // A name that matches no test would pass.
+    anyhow::ensure!(command("--list").read()?.contains(test), "there is no test {test}");
+    command("--nocapture").show()
+}
+
+/// `mount` looks for helpers in `/sbin` alone.
+fn link_stand_in() -> anyhow::Result<()> {
+    for name in efs_sim::nfs::PROGRAMS.map(|name| Path::new("/sbin").join(name)) {
+        if !name.exists() {
+            symlink(format!("/{PROGRAMS}/mount-efs"), name)?;
+        }
+    }
+    Ok(())
+}

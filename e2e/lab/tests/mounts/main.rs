@@ -1,0 +1,9 @@
+//! The node plugin and its agent with real mounts, and no Kubernetes.
+
+mod agent;
+mod churn;
+mod health;
+mod nfs;
+mod node;
+mod pod;
+mod publishing;

@@ -1,0 +1,219 @@
+//! The kernel's NFS 4.1 client in a guest, whose I/O passes through the proxies that pods own.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use efs_lab::guest::{self, NfsServer, Reach};
+use efs_lab::shell::wait_until;
+use efs_sim::nfs::{PROXY, WATCHDOG};
+use rustix::process::Signal;
+
+use crate::node::Node;
+
+const QUICK_CHECKS: [&str; 3] =
+    ["--mount-check-interval=1s", "--mount-check-timeout=5s", "--unmount-timeout=5s"];
+
+/// Appends numbered lines, and waits for the server to have each.
+struct Writer {
+    count: Arc<AtomicUsize>,
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<io::Result<()>>,
+}
+
+impl Writer {
+    fn start(node: &Node, pod: &str) -> Result<Self> {
+        let mut file = File::create(node.file(pod, "lines"))?;
+        let (count, stop) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
+        let (written, stopped) = (count.clone(), stop.clone());
+        let thread = thread::spawn(move || {
+            while !stopped.load(Ordering::SeqCst) {
+                file.write_all(format!("{}\n", written.load(Ordering::SeqCst)).as_bytes())?;
+                file.sync_data()?;
+                written.fetch_add(1, Ordering::SeqCst);
+                thread::sleep(Duration::from_millis(50));
+            }
+            Ok(())
+        });
+        let writer = Self { count, stop, thread };
+        writer.advances().map(|()| writer)
+    }
+
+    fn count(&self) -> usize {
+        self.count.load(Ordering::SeqCst)
+    }
+
+    fn advances(&self) -> Result<()> {
+        let from = self.count();
+        wait_until("the writer to advance", || {
+            ensure!(!self.thread.is_finished(), "the writer saw an error");
+            Ok(self.count() >= from + 10)
+        })
+    }
+
+    /// Checks that it saw no error, and that the server has every line once and in order.
+    fn finish(self, server: &NfsServer) -> Result<()> {
+        self.stop.store(true, Ordering::SeqCst);
+        self.thread.join().ok().context("the writer panicked")??;
+        let mut expected = String::new();
+        (0..self.count.load(Ordering::SeqCst)).try_for_each(|line| writeln!(expected, "{line}"))?;
+        assert_eq!(fs::read_to_string(server.files.join("lines"))?, expected);
+        Ok(())
+    }
+}
+
+fn handle(server: &NfsServer) -> String {
+    format!("fs-{:017x}", server.address.octets()[3])
+}
+
+async fn publish(node: &Node, pod: &str, server: &NfsServer) -> Result<()> {
+    let mut request = node.request(pod, &handle(server), "");
+    request.volume_context.insert("mounttargetip".into(), server.address.to_string());
+    Ok(node.send(request).await?)
+}
+
+fn in_guest(test: impl AsyncFnOnce(Node, NfsServer) -> Result<()>) -> Result<()> {
+    guest::run_test(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(test(Node::in_guest()?, NfsServer::start(1)?)).unwrap();
+        Ok(())
+    })
+}
+
+async fn start_writing(node: &mut Node, server: &NfsServer, flags: &[&str]) -> Result<Writer> {
+    node.start_agent(&[])?;
+    node.start_plugin(flags).await?;
+    publish(node, "pod", server).await?;
+    Writer::start(node, "pod")
+}
+
+/// Like aws-efs-csi-driver's pod, it starts a watchdog at once, takes no lock, and mounts straight
+/// onto a target.
+async fn start_incumbent(node: &mut Node, mount: &str) -> Result<()> {
+    let flags = ["--efs-utils-static-files-path=/nonexistent", "--state-dir=/tmp/incumbent"];
+    node.start_driver(&format!("(while :; do {WATCHDOG} || sleep 1; done) &\n{mount}"), &flags)
+        .await
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn writes_go_on_while_the_plugin_is_killed_held_down_and_replaced() -> Result<()> {
+    in_guest(async |mut node, server| {
+        let writer = start_writing(&mut node, &server, &[]).await?;
+        let proxy = node.agent().wait_for_one(PROXY)?;
+        node.kill_plugin()?;
+        (0..10).try_for_each(|_| writer.advances())?;
+
+        let other_build = Path::new("/tmp/efs-csi-node");
+        fs::copy(&node.program, other_build)?;
+        File::options().append(true).open(other_build)?.write_all(b"another build")?;
+        node.program = other_build.into();
+        node.start_plugin(&[]).await?;
+        publish(&node, "second", &server).await?;
+        node.unpublish("second").await?;
+        writer.advances()?;
+        assert_eq!(node.agent().running(PROXY)?, [proxy], "the data path was touched");
+        writer.finish(&server)?;
+        node.unpublish("pod").await?;
+        assert_eq!(node.mount_count()?, 0);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn io_resumes_after_a_takeover_from_the_incumbent_and_a_rollback_to_it() -> Result<()> {
+    in_guest(async |mut node, theirs| {
+        let (target, ours) = (node.target("old"), NfsServer::start(2)?);
+        fs::create_dir_all(&target)?;
+        let mount = format!(
+            "mount -t efs -o tls,mounttargetip={} {} {target}",
+            theirs.address,
+            handle(&theirs)
+        );
+        start_incumbent(&mut node, &mount).await?;
+        let old = Writer::start(&node, "old")?;
+        node.start_agent(&[])?;
+        (0..3).try_for_each(|_| old.advances())?;
+        assert_eq!(node.agent().processes()?.len(), 1, "two watchdogs ran");
+
+        node.kill_plugin()?;
+        old.advances()?;
+        node.start_plugin(&[]).await?;
+        publish(&node, "new", &ours).await?;
+        let new = Writer::start(&node, "new")?;
+        assert_eq!(node.agent().running(PROXY)?.len(), 2);
+
+        node.plugin.take().context("no plugin")?.end(Signal::TERM)?;
+        start_incumbent(&mut node, "").await?;
+        wait_until("the agent to stand down", || Ok(node.agent().processes()?.len() == 1))?;
+        for (writer, server) in [(old, theirs), (new, ours)] {
+            writer.advances()?;
+            writer.finish(&server)?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn io_resumes_by_itself_after_the_agent_is_killed() -> Result<()> {
+    in_guest(async |mut node, server| {
+        let writer = start_writing(&mut node, &server, &QUICK_CHECKS).await?;
+        node.kill_agent()?;
+        let at_death = writer.count();
+        node.wait_for_condition("pod", true).await?;
+        assert!(writer.count() <= at_death + 1, "the writes do not pass through the agent");
+        node.kill_plugin()?;
+        node.start_agent(&[])?;
+        writer.advances()?;
+        writer.finish(&server)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_dead_session_is_reported_and_reconnected() -> Result<()> {
+    in_guest(async |mut node, server| {
+        let writer = start_writing(&mut node, &server, &QUICK_CHECKS).await?;
+        server.let_through(Reach::OnlyNewConnections);
+        node.wait_for_condition("pod", true).await?;
+        node.wait_for_condition("pod", false).await?;
+        writer.advances()?;
+        writer.finish(&server)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_black_holed_server_stops_no_other_volume_and_keeps_no_pod() -> Result<()> {
+    in_guest(async |mut node, dead| {
+        node.start_agent(&[])?;
+        node.start_plugin(&[&QUICK_CHECKS[..], &["--vol-metrics-opt-in"]].concat()).await?;
+        publish(&node, "stuck", &dead).await?;
+        let mut container = node.command("unshare");
+        container.args(["--mount", "sh", "-c", "exec >> file; while :; do echo x; sync .; done"]);
+        let mut container = container.current_dir(node.target("stuck")).spawn()?;
+        wait_until("the pod to write", || {
+            Ok(dead.files.join("file").metadata().is_ok_and(|it| it.len() > 0))
+        })?;
+        dead.let_through(Reach::Nothing);
+        assert!(node.wait_for_condition("stuck", true).await?.contains("does not answer"));
+
+        let alive = NfsServer::start(2)?;
+        publish(&node, "pod", &alive).await?;
+        let writer = Writer::start(&node, "pod")?;
+        container.kill()?;
+        container.wait()?;
+        node.unpublish("stuck").await?;
+        assert_eq!((node.mount_count()?, node.state_files()?.len()), (2, 2));
+        writer.advances()?;
+        writer.finish(&alive)
+    })
+}

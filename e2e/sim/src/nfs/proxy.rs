@@ -1,0 +1,27 @@
+//! The stand-in for efs-proxy: it carries TCP from a loopback port to a mount target, without TLS.
+
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::process::ExitCode;
+use std::{fs, io, thread};
+
+use anyhow::Context;
+
+/// Its one argument is a file that holds its port and the mount target's address.
+pub fn run(arguments: &[String]) -> anyhow::Result<ExitCode> {
+    let config = fs::read_to_string(arguments.first().context("usage: efs-proxy CONFIG")?)?;
+    let (port, target) = config.split_once(' ').context("the configuration is damaged")?;
+    for client in TcpListener::bind((Ipv4Addr::LOCALHOST, port.parse()?))?.incoming() {
+        // A FUSE mount has no mount target, and nothing to carry.
+        let server =
+            target.parse::<std::net::IpAddr>().ok().map(|it| TcpStream::connect((it, 2049)));
+        if let (Ok(client), Some(Ok(server))) = (client, server) {
+            for (from, to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
+                to.set_nodelay(true)?;
+                thread::spawn(move || {
+                    (io::copy(&mut &from, &mut &to), to.shutdown(Shutdown::Both))
+                });
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
