@@ -69,7 +69,7 @@ pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
         // Not installed, since QEMU's packages can displace others.
         bootstrap("base-files,qemu-system-x86,linux-image-cloud-amd64", &tools)?;
         bootstrap("base-files,busybox,mount,util-linux,libgcc-s1", &root)?;
-        Command::new("chroot").arg(&root).args(["busybox", "--install", "-s", "/bin"]).read()?;
+        Command::new("chroot").arg(&root).args(["/bin/busybox", "--install", "-s", "/bin"]).read()?;
         take_kernel(&tools, &root)?;
         append_archive(&root, &tools.join("root.cpio"))?;
         fs::rename(tools, &machine)?;

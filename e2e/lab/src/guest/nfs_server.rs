@@ -84,10 +84,10 @@ fn start_up(number: u8, files: &str) -> String {
         echo 'nfsd 127.0.0.1 {forever} lab' > {rpc}/auth.unix.ip/channel
         echo 'lab {files} {forever} {} 65534 65534 0' > {rpc}/nfsd.export/channel
         printf '%s\n' 'lab 1 \x00000000 {forever} {files}' > {rpc}/nfsd.fh/channel
+        echo 10 > control/nfsv4gracetime
         echo '-3 +4' > control/versions
         echo 'tcp {PORT}' > control/portlist
-        echo 4 > control/threads
-        echo Y > control/v4_end_grace",
+        echo 4 > control/threads",
         0x2000 | 0x0400 | 0x0002
     )
 }
