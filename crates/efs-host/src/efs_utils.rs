@@ -59,7 +59,14 @@ impl EfsUtils {
         relieved: impl Future<Output = ()>,
         report: impl Fn(Option<String>),
     ) -> io::Result<()> {
-        self.configure(self.region.lock().as_deref())?;
+        let configured = self.configure(self.region.lock().as_deref());
+        match configured {
+            // A full disk must not keep the proxies of live mounts down.
+            Err(error) if self.settings.directories()?.is_some_and(|it| it.is_configured()) => {
+                tracing::warn!(%error, "going on with the configuration that is there");
+            }
+            other => other?,
+        }
         match &self.keeper {
             Some(keeper) => keeper.keep(relieved, report).await,
             None => relieved.await,

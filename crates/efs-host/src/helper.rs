@@ -66,8 +66,8 @@ impl MountHelper for LocalHelper {
         outcome.map_err(|error| io::Error::new(error.kind(), error))
     }
 
-    async fn mounting(&self) -> Vec<PathBuf> {
-        self.running.keys()
+    async fn mounting(&self) -> Option<Vec<PathBuf>> {
+        Some(self.running.keys())
     }
 
     async fn reconnect(&self, at: &Path) -> io::Result<()> {

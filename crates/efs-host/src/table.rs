@@ -22,13 +22,17 @@ pub fn read() -> io::Result<Vec<MountEntry>> {
 fn parse(line: &[u8]) -> Option<MountEntry> {
     let mut fields = line.split(|&byte| byte == b' ').skip(2);
     let (device, root, point) = (fields.next()?, fields.next()?, fields.next()?);
+    // The kernel leaves NFS's own port unsaid.
+    let is_proxied = fields.clone().any(|field| field.starts_with(b"127.0.0.1:/"));
     let options = fields.flat_map(|field| field.split(|&byte| byte == b','));
     let port = options.filter_map(|option| option.strip_prefix(b"port=")).last();
     Some(MountEntry {
         point: unescape(point),
         device: String::from_utf8_lossy(device).into(),
         root: unescape(root),
-        port: port.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()),
+        port: port
+            .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok())
+            .or(is_proxied.then_some(2049)),
     })
 }
 
@@ -62,6 +66,11 @@ mod tests {
         let MountEntry { point, device, root, port } = entry.unwrap();
         assert_eq!(point.as_os_str().as_bytes(), b"/a b\\\xff");
         assert_eq!((&*device, root.to_str(), port), ("0:1", Some("/x"), Some(20049)));
+    }
+
+    #[test]
+    fn a_proxy_may_be_on_the_port_that_goes_unsaid() {
+        assert_eq!(parse(b"1 0 0:1 / /a rw - nfs4 127.0.0.1:/ rw,hard").unwrap().port, Some(2049));
     }
 
     #[test]

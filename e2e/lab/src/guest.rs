@@ -39,7 +39,7 @@ pub fn run_test(body: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()>
     append_archive(&scratch.path().join("files"), &ramdisk)?;
 
     let console = words(
-        "timeout --foreground --signal=KILL 15m unshare --net --pid --fork --kill-child --root",
+        "timeout --foreground --signal=KILL 10m unshare --net --pid --fork --kill-child --root",
     )
     .arg(&machine)
     .args(["/usr/bin/qemu-system-x86_64", "-accel", "tcg", "-m", "1024", "-nodefaults"])
@@ -69,7 +69,10 @@ pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
         // Not installed, since QEMU's packages can displace others.
         bootstrap("base-files,qemu-system-x86,linux-image-cloud-amd64", &tools)?;
         bootstrap("base-files,busybox,mount,util-linux,libgcc-s1", &root)?;
-        Command::new("chroot").arg(&root).args(["/bin/busybox", "--install", "-s", "/bin"]).read()?;
+        Command::new("chroot")
+            .arg(&root)
+            .args(["/bin/busybox", "--install", "-s", "/bin"])
+            .read()?;
         take_kernel(&tools, &root)?;
         append_archive(&root, &tools.join("root.cpio"))?;
         fs::rename(tools, &machine)?;

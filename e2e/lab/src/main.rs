@@ -1,6 +1,8 @@
 //! The lab's own processes. People start a lab with `cargo xtask demo --keep`.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use efs_lab::{Tier, guest, inside, warden};
@@ -30,6 +32,8 @@ enum Role {
     Node { directory: PathBuf, index: usize },
     /// Be the first process of a guest, and run one test there
     Guest { test: String },
+    /// Append each line of stdin to a file, and echo it once the file's server has it
+    Append { file: PathBuf },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -41,5 +45,17 @@ fn main() -> anyhow::Result<()> {
         }
         Role::Node { directory, index } => inside::node::run(&directory, index),
         Role::Guest { test } => guest::init::run(&test),
+        Role::Append { file } => append(&file),
     }
+}
+
+fn append(path: &Path) -> anyhow::Result<()> {
+    let mut file = File::create(path)?;
+    for line in io::stdin().lines() {
+        let line = line? + "\n";
+        file.write_all(line.as_bytes())?;
+        file.sync_data()?;
+        print!("{line}");
+    }
+    Ok(())
 }

@@ -22,17 +22,18 @@ const ADVICE: [(&[&str], &str); 11] = [
     ),
     (
         &["Error retrieving region"],
-        "No region is known: set AWS_REGION in the chart's node.env, or add the mount option region=",
+        "No region is known: add the mount option region=, or set AWS_REGION in the chart's \
+         node.env and replace this node's mount agent",
     ),
     (
         &["Secret Access Key are not found"],
-        "The option iam found no credentials: give the node's ServiceAccount a role, and check \
-         that this node reaches STS, for which efs-utils waits only a second",
+        "The option iam found no credentials: give the node's ServiceAccount a role, replace this \
+         node's mount agent, and check that it reaches STS, for which efs-utils waits only a second",
     ),
     (
         &[NO_PORT],
-        "Every proxy port is taken: raise the chart's portRangeUpperBound, or run fewer \
-         different volumes on this node",
+        "Every proxy port is taken: raise the chart's portRangeUpperBound and replace this node's \
+         mount agent, or run fewer different volumes on this node",
     ),
     (
         &["Failed to initialize tunnel", "Failed to initialize TLS tunnel", "Failed to start"],

@@ -33,8 +33,8 @@ pub trait MountHelper: Send + Sync {
     /// It can report success with nothing mounted: check the table.
     async fn mount(&self, command: MountCommand) -> io::Result<()>;
 
-    /// The paths of the mounts that are queued or under way.
-    async fn mounting(&self) -> Vec<PathBuf>;
+    /// The paths of the mounts that are queued or under way. `None` while it is out of reach.
+    async fn mounting(&self) -> Option<Vec<PathBuf>>;
 
     /// Gives a mount a new connection to its server.
     async fn reconnect(&self, at: &Path) -> io::Result<()>;

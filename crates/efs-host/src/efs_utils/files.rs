@@ -41,6 +41,10 @@ impl Directories {
         Some(Keeper::new(which::which(WATCHDOG).ok()?, key, self.state.clone()))
     }
 
+    pub fn is_configured(&self) -> bool {
+        self.read_from.join(EFS_CONF).exists()
+    }
+
     /// Fails as [`Self::prepare`] would for a bad edit, and writes nothing.
     pub fn check(&self, edits: &[Edits]) -> io::Result<()> {
         edits.iter().try_for_each(|edits| self.edited(edits).map(drop))

@@ -217,7 +217,8 @@ impl Keeper {
         let trouble = judge(&self.list().ok()?, wants_ports, uptime);
         trouble
             .or(is_locked.then_some("its lock is stale"))
-            .or(key::is_damaged(&self.key).then_some("the private key is damaged"))
+            .or((self.mounting.lock().is_empty() && key::is_damaged(&self.key))
+                .then_some("the private key is damaged"))
     }
 
     fn list(&self) -> io::Result<Vec<Tunnel>> {
@@ -232,16 +233,27 @@ impl Keeper {
     }
 
     async fn tidy(self: &Arc<Self>) -> io::Result<()> {
-        if key::is_damaged(&self.key) {
-            tracing::warn!(path = %self.key.display(), "the private key is damaged; replacing it");
-            self.tunnels.remove_certificates()?;
-            if let Err(error) = key::generate(&self.key).await {
-                tracing::warn!(%error, "cannot make a key; efs-utils will");
-                fs::remove_file(&self.key)?;
-            }
+        if let Err(error) = self.provide_key().await {
+            tracing::warn!(%error, "cannot make a private key; efs-utils will");
         }
         let this = self.clone();
         spawn_blocking(move || this.repair()).await?
+    }
+
+    /// Before any mount needs one, since the key that a mount is making looks damaged.
+    async fn provide_key(&self) -> io::Result<()> {
+        if !self.mounting.lock().is_empty() {
+            return Ok(());
+        }
+        if key::is_damaged(&self.key) {
+            tracing::warn!(path = %self.key.display(), "the private key is damaged; replacing it");
+            fs::remove_file(&self.key)?;
+        }
+        if self.key.exists() {
+            return Ok(());
+        }
+        self.tunnels.remove_certificates()?;
+        key::generate(&self.key).await
     }
 
     fn repair(&self) -> io::Result<()> {
@@ -326,7 +338,7 @@ mod tests {
     async fn one_that_cannot_start_is_reported_and_retried_ever_more_slowly() {
         let directory = tempfile::tempdir().unwrap();
         let keeper =
-            Keeper::new("/nonexistent".into(), "/nonexistent".into(), directory.path().into());
+            Keeper::new("/nonexistent".into(), directory.path().into(), directory.path().into());
         let (began, reports) = (Instant::now(), RefCell::new(Vec::new()));
         let report = |problem: Option<String>| {
             if problem.is_some_and(|problem| problem.contains("cannot be started")) {

@@ -22,6 +22,7 @@ pub fn is_damaged(key: &Path) -> bool {
 /// Makes a key as efs-utils would, but puts it in place in one step.
 pub async fn generate(key: &Path) -> io::Result<()> {
     let draft = key.with_extension("draft");
+    let _ = fs::remove_file(&draft);
     let mut openssl = Command::new("openssl");
     openssl.args(["genpkey", "-algorithm", "RSA", "-pkeyopt", "rsa_keygen_bits:3072", "-out"]);
     let mut child = Child::spawn(openssl.arg(&draft).stderr(Stdio::null()))?;

@@ -112,16 +112,18 @@ impl Tunnels {
         Ok(())
     }
 
-    /// The proxies in our PID namespace, by tunnel. A recorded id may be another container's.
+    /// The proxies in our container, by tunnel. A recorded id may be another container's.
     pub fn proxies(&self) -> HashMap<String, Pid> {
         let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        let container = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
         let proxies = processes.filter_map(|process| {
             let arguments = process.cmdline().ok()?;
             let [program, config, ..] = &arguments[..] else { return None };
             let name =
                 Path::new(config).strip_prefix(&self.0).ok()?.to_str()?.strip_prefix(CONFIG)?;
             let is_proxy = program.contains("efs-proxy") || program.contains("stunnel");
-            Some((name.to_owned(), Pid::from_raw(process.pid).filter(|_| is_proxy)?))
+            let is_ours = is_proxy && container(&process.pid.to_string()) == container("self");
+            Some((name.to_owned(), Pid::from_raw(process.pid).filter(|_| is_ours)?))
         });
         proxies.collect()
     }

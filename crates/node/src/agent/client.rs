@@ -131,8 +131,8 @@ impl MountHelper for AgentClient {
         outcome.ok_or_else(|| io::Error::new(ErrorKind::NotConnected, "the plugin is stopping"))?
     }
 
-    async fn mounting(&self) -> Vec<PathBuf> {
-        self.status().await.into_iter().flat_map(|status| status.mounting).map(Into::into).collect()
+    async fn mounting(&self) -> Option<Vec<PathBuf>> {
+        Some(self.status().await?.mounting.into_iter().map(Into::into).collect())
     }
 
     async fn reconnect(&self, at: &Path) -> io::Result<()> {

@@ -64,7 +64,7 @@ impl MountAgent for AgentService {
         &self,
         _: Request<GetStatusRequest>,
     ) -> Result<Response<GetStatusResponse>, Status> {
-        let mounting = self.efs_utils.helper.mounting().await;
+        let mounting = self.efs_utils.helper.mounting().await.unwrap_or_default();
         Ok(Response::new(GetStatusResponse {
             protocol: PROTOCOL,
             version: env!("CARGO_PKG_VERSION").into(),

@@ -10,13 +10,15 @@ use std::sync::Arc;
 use efs_core::mount::{MountHelper, Mounter};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Patience;
 
 /// A new connection gets this many times the usual patience, for the kernel's own backoff.
 const RECONNECT_PATIENCE: u32 = 4;
+/// And a silent mount that nobody waits for gets this many, to finish its writes.
+const SWEEP_PATIENCE: u32 = 40;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Condition {
@@ -32,6 +34,7 @@ pub struct Check {
     /// Cancelled before the mount is unmounted. Whatever reads it for us must then stop.
     pub ended: CancellationToken,
     condition: watch::Sender<Condition>,
+    asked_at: Mutex<Instant>,
     hurry: Notify,
 }
 
@@ -78,7 +81,13 @@ impl Checks {
         let mut watched = self.watched.lock();
         let check = watched.entry(path.into()).or_insert_with(|| {
             let (ended, condition, hurry) = Default::default();
-            let check = Arc::new(Check { path: path.into(), ended, condition, hurry });
+            let check = Arc::new(Check {
+                path: path.into(),
+                ended,
+                condition,
+                asked_at: Mutex::new(Instant::now()),
+                hurry,
+            });
             tokio::spawn(self.checker.clone().follow(check.clone()));
             check
         });
@@ -95,6 +104,14 @@ impl Checks {
 
     pub fn abnormal(&self) -> usize {
         self.watched.lock().values().filter(|it| it.condition() != Condition::Normal).count()
+    }
+
+    pub fn may_recover(&self, path: &Path) -> bool {
+        let patience = self.checker.patience.for_answer * SWEEP_PATIENCE;
+        let is_lately_silent = |it: &Arc<Check>| {
+            it.condition() == Condition::Silent && it.asked_at.lock().elapsed() < patience
+        };
+        self.watched.lock().get(path).is_some_and(is_lately_silent)
     }
 
     /// One that had failed is asked again, since the fault may have been mended.
@@ -115,6 +132,7 @@ impl Checker {
         let rounds =
             async {
                 loop {
+                    *check.asked_at.lock() = Instant::now();
                     let answer = self.ask(&check).await;
                     check.set(answer.map_or_else(
                         |it| Condition::Failed(it.to_string()),

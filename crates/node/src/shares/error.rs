@@ -7,6 +7,8 @@ use efs_core::input::BadInput;
 use efs_core::mount::{MountSpec, UNREACHABLE};
 use tonic::Code;
 
+pub const SECOND_TRY: &str = "; and without mounttargetip: ";
+
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {
     #[error(transparent)]
@@ -46,7 +48,14 @@ pub fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) ->
 
 /// The advice comes first, since Events are cut short.
 fn explain(spec: &MountSpec, error: &io::Error) -> String {
-    let advice = spec.advice(&error.to_string()).map(|advice| advice + ". ").unwrap_or_default();
+    let first_try = error.to_string().split(SECOND_TRY).take(1).collect::<String>();
+    let advice = spec.advice(&first_try).map(|advice| advice + ". ").unwrap_or_default();
     let MountSpec { service, source, options } = spec;
     format!("{advice}mount -t {} -o {options} {source} failed: {error}", service.name())
+}
+
+#[test]
+fn the_advice_is_for_the_address_that_the_volume_names() {
+    let said = format!("Connection timed out{SECOND_TRY}Failed to resolve");
+    assert!(explain(&super::tests::spec("fs-1"), &io::Error::other(said)).starts_with("Port 2049"));
 }

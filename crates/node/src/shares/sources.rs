@@ -6,7 +6,7 @@ use std::path::Path;
 use efs_core::mount::MountSpec;
 use tokio::fs;
 
-use super::error::failed_to;
+use super::error::{SECOND_TRY, failed_to};
 use super::state::{key_in, names_for, remove_empty_dir};
 use super::{PublishError, SharedMounts};
 
@@ -60,9 +60,10 @@ impl SharedMounts {
             !matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::NotConnected);
         let Some(by_name) = spec.without_address().filter(|_| has_ended) else { return Err(error) };
         tracing::warn!(%error, "the volume's mounttargetip failed; trying the file system's name");
-        self.helper.mount(by_name.command(at)).await.map_err(|second| {
-            io::Error::new(second.kind(), format!("{error}; and without mounttargetip: {second}"))
-        })
+        self.helper
+            .mount(by_name.command(at))
+            .await
+            .map_err(|second| io::Error::new(second.kind(), format!("{error}{SECOND_TRY}{second}")))
     }
 
     /// Keeps a record for `key`, whose mount may be the work of a plugin that died publishing it.
@@ -95,8 +96,11 @@ impl SharedMounts {
         leaving: Option<&Path>,
     ) -> Result<(), PublishError> {
         let path = self.state.path_of(name);
-        // One that is still being mounted is left for the sweep.
-        if self.state.is_used(name, leaving) || self.helper.mounting().await.contains(&path) {
+        // It is left for the sweep while it is being mounted, and while the agent is away: it is
+        // silent then, but its writes would resume.
+        if self.state.is_used(name, leaving)
+            || self.helper.mounting().await.is_none_or(|it| it.contains(&path))
+        {
             return Ok(());
         }
         self.state.adopt_binds(&self.table(&path).await?, |candidate| candidate == name);

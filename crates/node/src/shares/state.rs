@@ -52,6 +52,10 @@ impl StateDir {
         }
         // The mount table, and the watchdog that reads it, know a path only without symlinks.
         let path = fs::canonicalize(path).await?;
+        if path.to_str().is_none_or(|text| text.contains([' ', '\t', '\n', '\\'])) {
+            let problem = "efs-utils would stop the proxies of mounts there; use a path without spaces or backslashes";
+            return Err(io::Error::other(format!("{}: {problem}", path.display())));
+        }
         let (mounts, records) = (path.join(MOUNTS), path.join("targets"));
         let mut binds = HashMap::new();
         let mut entries = fs::read_dir(&records).await?;

@@ -46,7 +46,9 @@ impl SharedMounts {
     ) -> Result<(), PublishError> {
         let (source, path) = (self.sources.get(name), self.state.path_of(name));
         let Ok(_source) = source.try_lock() else { return Ok(()) };
-        self.remove_if_unused(name, None).await?;
+        if !self.checks.may_recover(&path) {
+            self.remove_if_unused(name, None).await?;
+        }
         if mounted.contains(&path) && self.state.is_used(name, None) {
             self.checks.watch(&path);
         }

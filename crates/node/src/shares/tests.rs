@@ -27,6 +27,7 @@ struct FakeHost {
     busy: Mutex<HashSet<PathBuf>>,
     silent: Mutex<HashSet<PathBuf>>,
     immovable: Mutex<HashSet<PathBuf>>,
+    is_agent_away: Mutex<bool>,
     is_hanging: Notify,
 }
 
@@ -92,8 +93,8 @@ impl MountHelper for FakeHost {
         Ok(())
     }
 
-    async fn mounting(&self) -> Vec<PathBuf> {
-        Vec::new()
+    async fn mounting(&self) -> Option<Vec<PathBuf>> {
+        (!*self.is_agent_away.lock()).then(Vec::new)
     }
 
     async fn reconnect(&self, _: &Path) -> io::Result<()> {
@@ -131,7 +132,7 @@ impl Node {
     }
 }
 
-fn spec(handle: &str) -> MountSpec {
+pub(super) fn spec(handle: &str) -> MountSpec {
     let handle = &VolumeHandle::parse(handle).unwrap();
     let request =
         MountRequest { handle, attributes: &BTreeMap::new(), options: &[], read_only: false };
@@ -265,4 +266,24 @@ async fn a_dead_mount_target_address_gives_way_to_the_name() {
     let pinned = MountSpec::new(&request, &NodeFacts::default(), &mut Vec::new()).unwrap();
     node.start_plugin().await.publish(&node.path("a"), pinned).await.unwrap();
     assert_eq!(node.counts(), [2, 1, 1]);
+}
+
+#[tokio::test]
+async fn while_the_agent_is_away_a_shared_mount_is_left_to_finish_its_writes() {
+    let node = Node::new();
+    let plugin = node.start_plugin().await;
+    plugin.publish(&node.path("a"), spec("fs-1")).await.unwrap();
+    *node.host.is_agent_away.lock() = true;
+    plugin.unpublish(&node.path("a")).await.unwrap();
+    assert_eq!(node.counts(), [1, 1, 0]);
+    *node.host.is_agent_away.lock() = false;
+    plugin.sweep().await.unwrap();
+    assert_eq!(node.counts(), [0, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_state_directory_that_the_watchdog_would_not_recognise_is_refused() {
+    let node = Node::new();
+    let error = StateDir::open(&node.path("a b")).await.err().unwrap();
+    assert!(error.to_string().contains("without spaces"), "{error}");
 }

@@ -79,7 +79,11 @@ async fn a_silent_server_cannot_hold_up_an_unpublish(
     }
     node.publish("pod", FS).await?;
     node.lab().set_outage(FS, Some(Outage::Silence))?;
-    node.stats("pod").await?;
+    if check_timeout == "1h" {
+        node.stats("pod").await?;
+    } else {
+        node.wait_for_condition("pod", true).await?;
+    }
     node.unpublish("pod").await?;
     assert_eq!((node.mount_count()?, node.state_files()?), (0, vec![]));
     Ok(())

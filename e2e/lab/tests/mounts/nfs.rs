@@ -2,14 +2,16 @@
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use efs_lab::built;
 use efs_lab::guest::{self, NfsServer, Reach};
 use efs_lab::shell::wait_until;
 use efs_sim::nfs::{PROXY, WATCHDOG};
@@ -20,7 +22,8 @@ use crate::node::Node;
 const QUICK_CHECKS: [&str; 3] =
     ["--mount-check-interval=1s", "--mount-check-timeout=5s", "--unmount-timeout=5s"];
 
-/// Appends numbered lines, and waits for the server to have each.
+/// Appends numbered lines, and waits for the server to have each. The file is another process's,
+/// since every program that we started would have to flush it first.
 struct Writer {
     count: Arc<AtomicUsize>,
     stop: Arc<AtomicBool>,
@@ -29,17 +32,27 @@ struct Writer {
 
 impl Writer {
     fn start(node: &Node, pod: &str) -> Result<Self> {
-        let mut file = File::create(node.file(pod, "lines"))?;
+        let mut append = Command::new(built("efs-lab")?);
+        append
+            .arg("append")
+            .arg(node.file(pod, "lines"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut process = append.spawn()?;
+        let (mut lines, echoes) =
+            process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
+        let mut echoes = BufReader::new(echoes).lines();
         let (count, stop) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
         let (written, stopped) = (count.clone(), stop.clone());
         let thread = thread::spawn(move || {
             while !stopped.load(Ordering::SeqCst) {
-                file.write_all(format!("{}\n", written.load(Ordering::SeqCst)).as_bytes())?;
-                file.sync_data()?;
+                writeln!(lines, "{}", written.load(Ordering::SeqCst))?;
+                echoes.next().ok_or(io::ErrorKind::UnexpectedEof)??;
                 written.fetch_add(1, Ordering::SeqCst);
                 thread::sleep(Duration::from_millis(50));
             }
-            Ok(())
+            drop(lines);
+            process.wait().map(drop)
         });
         let writer = Self { count, stop, thread };
         writer.advances().map(|()| writer)
@@ -198,8 +211,14 @@ fn a_black_holed_server_stops_no_other_volume_and_keeps_no_pod() -> Result<()> {
         node.start_plugin(&[&QUICK_CHECKS[..], &["--vol-metrics-opt-in"]].concat()).await?;
         publish(&node, "stuck", &dead).await?;
         let mut container = node.command("unshare");
-        container.args(["--mount", "sh", "-c", "exec >> file; while :; do echo x; sync .; done"]);
-        let mut container = container.current_dir(node.target("stuck")).spawn()?;
+        container.args([
+            "--mount",
+            "sh",
+            "-c",
+            "echo x > file; while :; do read line < file; done",
+        ]);
+        let mut container =
+            container.current_dir(node.target("stuck")).stdout(Stdio::null()).spawn()?;
         wait_until("the pod to write", || {
             Ok(dead.files.join("file").metadata().is_ok_and(|it| it.len() > 0))
         })?;
@@ -213,6 +232,8 @@ fn a_black_holed_server_stops_no_other_volume_and_keeps_no_pod() -> Result<()> {
         container.wait()?;
         node.unpublish("stuck").await?;
         assert_eq!((node.mount_count()?, node.state_files()?.len()), (2, 2));
+        // A thread that was stuck for good would keep it from ending.
+        node.plugin.take().context("no plugin")?.end(Signal::TERM)?;
         writer.advances()?;
         writer.finish(&alive)
     })

@@ -47,8 +47,8 @@ impl Node {
     pub fn in_lab() -> Result<Self> {
         let lab = Lab::start(Tier::Mounts, &|_| {})?;
         // Kubelet's directory is a symlink on many nodes, and the mount table shows its target.
-        fs::create_dir(lab.directory().join("real kubelet"))?;
-        symlink("real kubelet", lab.directory().join("kubelet"))?;
+        fs::create_dir(lab.directory().join("real-kubelet"))?;
+        symlink("real-kubelet", lab.directory().join("kubelet"))?;
         Self::at(lab.directory().into(), Some(lab))
     }
 
@@ -196,6 +196,9 @@ impl Node {
     pub async fn unpublish(&self, pod: &str) -> Result<(), Status> {
         let request =
             NodeUnpublishVolumeRequest { volume_id: FS.into(), target_path: self.target(pod) };
+        let mut request = tonic::Request::new(request);
+        // Kubelet's own deadline.
+        request.set_timeout(Duration::from_mins(2));
         self.client().node_unpublish_volume(request).await.map(drop)
     }
 

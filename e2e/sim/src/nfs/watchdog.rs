@@ -29,7 +29,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
 
 /// Returns the proxy that it had to start.
 fn tend(name: &str, mut state: State, table: &str, grace: u64) -> anyhow::Result<Option<Child>> {
-    let point = state.mountpoint.to_string_lossy().replace(' ', "\\040");
+    let point = state.mountpoint.to_string_lossy();
     let port = format!("port={}", name.rsplit('.').next().unwrap_or_default());
     let is_mounted =
         table.lines().any(|it| it.split(' ').nth(1) == Some(&point) && it.contains(&port));
