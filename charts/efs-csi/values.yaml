@@ -52,7 +52,10 @@ controller:
   logLevel: 2
   # Tags for each access point. AmazonEFSCSIDriverPolicy allows none.
   tags: {}
-  # This release cannot remove data: with this on, deletes fail and keep the access point.
+  # Let the controller mount file systems, which efs-dir, onDelete and cloning need. It then runs
+  # the mounter image, privileged and as root, whatever the security contexts below say.
+  dataAccess: false
+  # Remove the files of a deleted volume whose class had no onDelete. Implies dataAccess.
   deleteAccessPointRootDir: false
   # Slow down when AWS throttles.
   adaptiveRetryMode: true
@@ -261,6 +264,15 @@ sidecars:
       pullPolicy: IfNotPresent
     additionalArgs: []
     # In the controller's pod, a sidecar with no resources takes controller.resources.
+    resources: {}
+    securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true}
+  # For classes with allowVolumeExpansion.
+  csiResizer:
+    enabled: false
+    image:
+      repository: registry.k8s.io/sig-storage/csi-resizer
+      tag: v2.0.0
+      pullPolicy: IfNotPresent
     resources: {}
     securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true}
   nodeDriverRegistrar:

@@ -1,5 +1,6 @@
 //! The project's commands. Each does its own set-up.
 
+mod bench;
 mod demo;
 mod images;
 mod progress;
@@ -17,6 +18,8 @@ enum Task {
     Demo(demo::Options),
     /// Check formatting and lints, and run every test
     Test(test::Options),
+    /// Measure release builds against simulated AWS
+    Bench(bench::Options),
     /// Build the images that the chart runs
     Images(images::Options),
     /// Write docs/reference again from the code
@@ -26,6 +29,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
+        Task::Bench(options) => bench::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Test(options) => test::run(&options),
         Task::Docs => {
             // The tests that check those pages rewrite them when told to.

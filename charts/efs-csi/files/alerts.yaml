@@ -8,7 +8,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Attempts to {{ $labels.operation }} EFS volumes keep failing.
-          description: The ProvisioningFailed and VolumeFailedDelete Events give the reason.
+          description: The ProvisioningFailed, VolumeResizeFailed and VolumeFailedDelete Events give the reason.
       - alert: EfsCsiClaimsStuck
         expr: >-
           max(efs_csi_pending_claims) > 0
@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: "{{ $value }} claims wait for an EFS volume, and none is being provisioned."
           description: See the Events of the Pending claims, and the controller's log.
+      - alert: EfsCsiUpkeepFailing
+        expr: sum by (file_system) (increase(efs_csi_upkeep_failures_total[30m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Expired archives or deleted files cannot be removed from {{ $labels.file_system }}.
+          description: The controller's log gives the reason.
       - alert: EfsCsiAccessPointsLow
         expr: >-
           min by (file_system) (efs_csi_access_points_left / (efs_csi_access_points_left + efs_csi_access_points)) < 0.1

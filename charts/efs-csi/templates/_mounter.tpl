@@ -1,4 +1,4 @@
-{{/* What the pod that runs efs-utils needs: the mount agent's, or without one the node plugin's. */}}
+{{/* What the pods that mount need. */}}
 
 {{/* Takes .Values.node. */}}
 {{- define "efs-csi.efsUtilsFlags" -}}
@@ -15,6 +15,22 @@
 {{- end }}
 {{- end }}
 
+{{/* Blank unless the controller mounts. Takes .Values.controller. */}}
+{{- define "efs-csi.hasDataAccess" -}}
+{{- if has "true" (list (toString .dataAccess) (toString .deleteAccessPointRootDir)) }}true{{ end }}
+{{- end }}
+
+{{/* Takes .Values.node. */}}
+{{- define "efs-csi.hostAliases" -}}
+{{- with .hostAliases }}
+hostAliases:
+  {{- range $id, $target := . }}
+  - ip: {{ $target.ip | quote }}
+    hostnames: [{{ printf "%s.efs.%s.amazonaws.com" $id $target.region | quote }}]
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{/* What both of a node's pods have. Takes $. */}}
 {{- define "efs-csi.nodePodSpec" -}}
 {{- $node := .Values.node -}}
@@ -22,13 +38,7 @@
 priorityClassName: {{ $node.priorityClassName | default "" | quote }}
 # The kernel reaches each mount's proxy on the loopback of the namespace it was mounted in.
 hostNetwork: true
-{{- with $node.hostAliases }}
-hostAliases:
-  {{- range $id, $target := . }}
-  - ip: {{ $target.ip | quote }}
-    hostnames: [{{ printf "%s.efs.%s.amazonaws.com" $id $target.region | quote }}]
-  {{- end }}
-{{- end }}
+{{ include "efs-csi.hostAliases" $node | trim }}
 securityContext: {{- include "efs-csi.securityContext" $node.securityContext | nindent 2 }}
 {{- end }}
 

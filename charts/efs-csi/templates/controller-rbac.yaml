@@ -14,9 +14,14 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  {{- if ($.Values.sidecars.csiResizer).enabled }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumeclaims/status], verbs: [patch]}
+  {{- end }}
   {{- else }}
-  # Patched to record a create that is under way, and to hand a claim back to the scheduler.
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, patch]}
+  # Patched to record a create that is under way, to keep a clone's source, and to hand a claim
+  # back to the scheduler.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
@@ -46,7 +51,7 @@ metadata:
 rules:
   # RBAC cannot limit a create by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [efs-csi-aws-com], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [efs-csi-aws-com, external-resizer-efs-csi-aws-com], verbs: [get, update]}
 ---
 {{ include "efs-csi.binding" (list $ . "RoleBinding" "efs-csi-leader-election" "Role" "efs-csi-leader-election") }}
 {{- if (.fileSystemIdRefs).enabled }}

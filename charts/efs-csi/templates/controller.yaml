@@ -9,13 +9,21 @@
 {{- $flags := list
   (list "tags" (include "efs-csi.tags" .tags) "")
   (list "delete-access-point-root-dir" .deleteAccessPointRootDir "false")
+  (list "data-access" .dataAccess "false")
   (list "adaptive-retry-mode" .adaptiveRetryMode "true")
   (list "access-point-quota" .accessPointQuota "10000") }}
 {{- $env := dict
   "POD_NAME" (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.name")))
   "POD_NAMESPACE" (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.namespace"))) }}
 {{- if .regionalStsEndpoints }}{{ $_ := set $env "AWS_STS_REGIONAL_ENDPOINTS" (dict "value" "regional") }}{{ end }}
-{{- $podContext := include "efs-csi.securityContext" .securityContext | fromYaml -}}
+{{- $podContext := include "efs-csi.securityContext" .securityContext | fromYaml }}
+{{- $context := .containerSecurityContext }}
+{{- $mounts := include "efs-csi.hasDataAccess" . }}
+{{- if $mounts }}
+{{- /* The whole pod, since the sidecars must be able to open root's socket. */}}
+{{- $podContext = merge (dict "runAsUser" 0 "runAsGroup" 0 "runAsNonRoot" false) (omit $podContext "runAsUser" "runAsGroup" "runAsNonRoot") }}
+{{- $context = merge (dict "privileged" true) (pick ($context | default dict) "seLinuxOptions") }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -35,6 +43,11 @@ spec:
       {{- if .hostNetwork }}
       hostNetwork: true
       {{- end }}
+      {{- if $mounts }}
+      # Proxies outlive the mount helper that starts them. This has the sandbox reap them.
+      shareProcessNamespace: true
+      {{- include "efs-csi.hostAliases" $.Values.node | trim | nindent 6 }}
+      {{- end }}
       {{- $ownPods := dict "labelSelector" (dict "matchLabels" (dict "app" .name)) }}
       {{- with .topologySpreadConstraints }}
       topologySpreadConstraints:
@@ -45,7 +58,7 @@ spec:
       securityContext: {{- toYaml $podContext | nindent 8 }}
       containers:
         - name: efs-plugin
-          {{- include "efs-csi.image" (list $ $.Values.images.slim) | nindent 10 }}
+          {{- include "efs-csi.image" (list $ (get $.Values.images (ternary "slim" "mounter" (not $mounts)))) | nindent 10 }}
           command: [/usr/bin/efs-csi-controller]
           args:
             - --endpoint=unix:///csi/csi.sock
@@ -55,7 +68,7 @@ spec:
             {{- end }}
             {{- print (include "efs-csi.flags" $flags) (include "efs-csi.commonFlags" (list $ . 3301)) | trim | nindent 12 }}
           env: {{- include "efs-csi.env" (list $ . $env) | nindent 12 }}
-          securityContext: {{- include "efs-csi.securityContext" .containerSecurityContext | nindent 12 }}
+          securityContext: {{- include "efs-csi.securityContext" $context | nindent 12 }}
           {{- include "efs-csi.container" (list $ . 3301) | nindent 10 }}
           volumeMounts:
             - {name: socket-dir, mountPath: /csi}
@@ -77,6 +90,17 @@ spec:
             {{- with $sidecars.csiProvisioner.additionalArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           volumeMounts:
             - {name: socket-dir, mountPath: /csi}
+        {{- if ($sidecars.csiResizer).enabled }}
+        - name: csi-resizer
+          {{- include "efs-csi.sidecar" (list $ $sidecars.csiResizer $defaults) | nindent 10 }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --leader-election=true
+            # It would otherwise watch every pod.
+            - --handle-volume-inuse-error=false
+          volumeMounts:
+            - {name: socket-dir, mountPath: /csi}
+        {{- end }}
         {{- include "efs-csi.livenessSidecar" (list $ . "socket-dir" $defaults) | nindent 8 }}
         {{- end }}
       volumes:

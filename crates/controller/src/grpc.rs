@@ -6,6 +6,7 @@ use csi_proto::csi::controller_server::Controller;
 use csi_proto::csi::controller_service_capability::{self as capability, rpc};
 use csi_proto::csi::validate_volume_capabilities_response::Confirmed;
 use csi_proto::csi::{
+    ControllerExpandVolumeRequest, ControllerExpandVolumeResponse,
     ControllerGetCapabilitiesRequest, ControllerGetCapabilitiesResponse,
     ControllerServiceCapability, CreateVolumeRequest, CreateVolumeResponse, DeleteVolumeRequest,
     DeleteVolumeResponse, ValidateVolumeCapabilitiesRequest, ValidateVolumeCapabilitiesResponse,
@@ -16,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status};
 use tracing::Instrument;
 
-use crate::volumes::{NoJournal, VolumeError, Volumes, check_capability};
+use crate::volumes::{NoJournal, VolumeError, Volumes, check_capability, requested_bytes};
 
 pub struct ControllerService {
     pub volumes: Arc<Volumes>,
@@ -33,7 +34,7 @@ impl Controller for ControllerService {
         let (request, volumes) = (request.into_inner(), self.volumes.clone());
         let creating = self.creates.spawn(
             async move {
-                let order = volumes.order(&request).await?;
+                let order = volumes.order(&request, None).await?;
                 for warning in &order.warnings {
                     tracing::warn!(volume = request.name, "{warning}");
                 }
@@ -41,8 +42,8 @@ impl Controller for ControllerService {
             }
             .in_current_span(),
         );
-        let volume = creating.await.map_err(|error| Status::unavailable(error.to_string()))??;
-        Ok(Response::new(CreateVolumeResponse { volume: Some(volume) }))
+        let made = creating.await.map_err(|error| Status::unavailable(error.to_string()))??;
+        Ok(Response::new(CreateVolumeResponse { volume: Some(made.volume) }))
     }
 
     async fn delete_volume(
@@ -50,10 +51,30 @@ impl Controller for ControllerService {
         request: Request<DeleteVolumeRequest>,
     ) -> Result<Response<DeleteVolumeResponse>, Status> {
         let request = request.into_inner();
-        if let Some(reason) = self.volumes.delete(&request).await?.warning() {
-            tracing::warn!(handle = request.volume_id, "{reason}");
-        }
+        let deletion = self.volumes.delete(&request, None).await?;
+        deletion.warning().inspect(|reason| tracing::warn!(handle = request.volume_id, "{reason}"));
+        deletion
+            .whereabouts()
+            .inspect(|(_, place)| tracing::info!(handle = request.volume_id, "{place}"));
         Ok(Response::new(DeleteVolumeResponse {}))
+    }
+
+    /// EFS has no sizes, so there is nothing to change.
+    async fn controller_expand_volume(
+        &self,
+        request: Request<ControllerExpandVolumeRequest>,
+    ) -> Result<Response<ControllerExpandVolumeResponse>, Status> {
+        let request = request.into_inner();
+        let handle = required("volume_id", &request.volume_id).map_err(VolumeError::from)?;
+        let range = request.capacity_range.ok_or_else(|| missing_field("capacity_range"));
+        let bytes = range.and_then(requested_bytes).map_err(VolumeError::from)?;
+        VolumeHandle::parse(handle).map_err(|error| Status::not_found(error.to_string()))?;
+        let capacity_bytes =
+            if bytes > 0 { bytes } else { request.capacity_range.unwrap_or_default().limit_bytes };
+        Ok(Response::new(ControllerExpandVolumeResponse {
+            capacity_bytes,
+            node_expansion_required: false,
+        }))
     }
 
     async fn validate_volume_capabilities(
@@ -83,15 +104,20 @@ impl Controller for ControllerService {
         &self,
         _: Request<ControllerGetCapabilitiesRequest>,
     ) -> Result<Response<ControllerGetCapabilitiesResponse>, Status> {
-        let rpc = capability::Rpc { r#type: rpc::Type::CreateDeleteVolume.into() };
-        let capability = ControllerServiceCapability { r#type: Some(capability::Type::Rpc(rpc)) };
-        Ok(Response::new(ControllerGetCapabilitiesResponse { capabilities: vec![capability] }))
+        // Without data access a clone is refused with the remedy, which the sidecar could not give.
+        let rpcs = [rpc::Type::CreateDeleteVolume, rpc::Type::CloneVolume, rpc::Type::ExpandVolume];
+        let capabilities = rpcs.map(|kind| ControllerServiceCapability {
+            r#type: Some(capability::Type::Rpc(capability::Rpc { r#type: kind.into() })),
+        });
+        Ok(Response::new(ControllerGetCapabilitiesResponse { capabilities: capabilities.into() }))
     }
 }
 
 impl From<VolumeError> for Status {
     fn from(error: VolumeError) -> Self {
-        tracing::warn!(code = ?error.code(), "{error}");
+        if !matches!(error, VolumeError::Working(_)) {
+            tracing::warn!(code = ?error.code(), "{error}");
+        }
         Self::new(error.code(), error.to_string())
     }
 }

@@ -9,26 +9,30 @@ mod users;
 mod volumes;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use csi_proto::csi::controller_server::ControllerServer;
 use efs_aws::Aws;
 use efs_core::plan::TagPolicy;
+use efs_host::efs_utils::{EfsUtils, WATCHDOG};
 use efs_runtime::config::{self, Loaded};
+use efs_runtime::health::Probe;
 use efs_runtime::identity::Identity;
 use efs_runtime::kubernetes::{Kubernetes, describe};
 use efs_runtime::placement::{self, Placement};
 use efs_runtime::process::{self, Process};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
 use crate::grpc::ControllerService;
 use crate::settings::Settings;
 use crate::users::VolumeUsers;
-use crate::volumes::{Policy, Volumes};
+use crate::volumes::{Data, EfsUtilsMounts, Policy, Volumes};
 
 fn main() -> ExitCode {
     let Loaded { settings, warnings } = config::load::<Settings>();
@@ -42,11 +46,54 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     );
     let has_cluster = settings.builtin_provisioner || Kubernetes::is_configured();
     let kubernetes = if has_cluster { Some(Kubernetes::connect().await?) } else { None };
+    let place = locate(kubernetes.as_ref()).await;
+    if !settings.data.is_on() {
+        return serve(settings, kubernetes, place, None, &process).await;
+    }
+    let is_debugging = settings.common.telemetry.debug_logs;
+    let efs_utils =
+        EfsUtils::open(&settings.efs_utils.with_own_ports(), place.region.clone(), is_debugging)?;
+    let mounts = Arc::new(EfsUtilsMounts {
+        efs_utils: efs_utils.clone(),
+        directory: settings.data.data_dir.clone(),
+    });
+    let served = CancellationToken::new();
+    let ended = served.clone();
+    let gate = move || {
+        if ended.is_cancelled() {
+            Err(io::Error::other("the controller is stopping"))
+        } else {
+            Ok(())
+        }
+    };
+    let data = Data::new(&settings.data, mounts.clone(), Arc::new(gate));
+    let relieved = async {
+        served.cancelled().await;
+        mounts.unmount_all().await;
+    };
+    let keeping = efs_utils.keep(Box::pin(relieved), |problem| {
+        process.health.report(Probe::Readiness, WATCHDOG, problem);
+    });
+    let serving = async {
+        let _served = served.drop_guard_ref();
+        Ok(serve(settings, kubernetes, place, Some(data), &process).await)
+    };
+    tokio::try_join!(keeping, serving)?.1
+}
+
+async fn serve(
+    settings: &Settings,
+    kubernetes: Option<Kubernetes>,
+    place: Placement,
+    data: Option<Data>,
+    process: &Process,
+) -> anyhow::Result<()> {
     let users = Arc::new(VolumeUsers::default());
-    let volumes = Arc::new(volumes(settings, kubernetes.as_ref(), users.clone()).await?);
+    let volumes =
+        Arc::new(volumes(settings, kubernetes.as_ref(), place, data, users.clone()).await?);
     metrics::observe_access_points(&volumes, settings.access_point_quota);
     if let Some(kubernetes) = kubernetes.as_ref().filter(|_| !settings.builtin_provisioner) {
-        provisioner::watch_users(kubernetes, users.clone(), &process).await;
+        provisioner::watch_users(kubernetes, users.clone(), process).await;
     }
 
     let listener = settings.common.endpoint.listen().await?;
@@ -66,11 +113,11 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
             creates.close();
             creates.wait().await;
         };
-        Ok(listener.serve(routes, &process, drained).await?)
+        Ok(listener.serve(routes, process, drained).await?)
     };
     let provisioning = async {
         match kubernetes.filter(|_| settings.builtin_provisioner) {
-            Some(it) => provisioner::run(it, volumes, users, settings, &process).await,
+            Some(it) => provisioner::run(it, volumes, users, settings, process).await,
             None => Ok(()),
         }
     };
@@ -80,35 +127,36 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
 async fn volumes(
     settings: &Settings,
     kubernetes: Option<&Kubernetes>,
+    place: Placement,
+    data: Option<Data>,
     users: Arc<VolumeUsers>,
 ) -> anyhow::Result<Volumes> {
     let cluster_id = match (&settings.cluster_id, kubernetes) {
         (None, Some(kubernetes)) => discover_cluster_id(kubernetes).await,
         (given, _) => given.clone(),
     };
-    // The node's region comes before the rest of the SDK's chain, which ends at instance metadata.
-    let region = match (placement::configured_region(), kubernetes, std::env::var("CSI_NODE_NAME"))
-    {
-        (None, Some(kubernetes), Ok(node)) => {
-            match Placement::read(&kubernetes.client, &node).await {
-                Ok(placement) => placement.region,
-                Err(error) => {
-                    tracing::warn!(error, "cannot learn the region from the node");
-                    None
-                }
-            }
-        }
-        (configured, ..) => configured,
-    };
-    let aws = Aws::from_environment(region, settings.adaptive_retry_mode)
+    let aws = Aws::from_environment(place.region, settings.adaptive_retry_mode)
         .await
         .map_err(anyhow::Error::msg)?;
     let policy = Policy {
         tags: TagPolicy { cluster_id, extra: settings.tags.clone() },
         settle_time: *settings.settle_time,
-        deletes_data: settings.delete_access_point_root_dir,
+        deletes_data: settings.data.delete_access_point_root_dir,
+        zone: place.zone_id.or(place.zone),
     };
-    Ok(Volumes::new(Box::new(aws), kubernetes.map(|it| it.client.clone()), users, policy))
+    Ok(Volumes::new(Box::new(aws), kubernetes.map(|it| it.client.clone()), users, policy, data))
+}
+
+/// The node's region comes before the rest of the SDK's chain, which ends at instance metadata.
+async fn locate(kubernetes: Option<&Kubernetes>) -> Placement {
+    let mut place = Placement::default();
+    if let (Some(kubernetes), Ok(node)) = (kubernetes, std::env::var("CSI_NODE_NAME")) {
+        match Placement::read(&kubernetes.client, &node).await {
+            Ok(read) => place = read,
+            Err(error) => tracing::warn!(error, "cannot learn the region and zone from the node"),
+        }
+    }
+    Placement { region: placement::configured_region().or(place.region), ..place }
 }
 
 /// Nothing depends on our tags, so a failure here costs only that tag.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use efs_core::ids::FileSystemId;
 use efs_runtime::telemetry::{gauge, meter};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
@@ -9,7 +10,7 @@ use opentelemetry::metrics::Counter;
 use crate::volumes::Volumes;
 
 static OUTCOMES: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    let help = "Attempts of the built-in provisioner to make or delete a volume";
+    let help = "Attempts of the built-in provisioner to make, resize or delete a volume";
     meter().u64_counter("efs_csi_provisioning").with_description(help).build()
 });
 
@@ -19,7 +20,7 @@ pub fn count(operation: &'static str, is_success: bool) {
 
 /// A series that starts at 1 shows no increase, so an alert would miss the first failure.
 pub fn start_counting() {
-    for operation in ["provision", "delete"] {
+    for operation in ["provision", "resize", "delete"] {
         for is_success in [true, false] {
             OUTCOMES.add(0, &labels(operation, is_success));
         }
@@ -50,4 +51,11 @@ pub fn observe_access_points(volumes: &Arc<Volumes>, quota: usize) {
         "Access points that the quota still allows",
         |count, quota| quota.saturating_sub(count),
     );
+}
+
+/// Counts even none, so that the first failure shows as an increase.
+pub fn count_upkeep(file_system: &FileSystemId, failures: usize) {
+    let help = "Failures to expire archives or to empty the trash, in the background";
+    let counter = meter().u64_counter("efs_csi_upkeep_failures").with_description(help).build();
+    counter.add(failures as u64, &[KeyValue::new("file_system", file_system.to_string())]);
 }

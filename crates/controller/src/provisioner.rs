@@ -1,4 +1,5 @@
-//! Kubernetes' dynamic provisioning protocol, in place of the csi-provisioner sidecar.
+//! Kubernetes' dynamic provisioning protocol, in place of the csi-provisioner sidecar, and
+//! expansion.
 //!
 //! [`claims`] turns pending claims into PVs, and [`reclaim`] deletes released ones. Both write
 //! the objects that the sidecar writes, so either can take over from the other.
@@ -7,10 +8,12 @@ mod census;
 mod claim;
 mod claims;
 mod class;
+mod cloning;
 mod failure;
 mod intent;
 mod pv;
 mod reclaim;
+mod resize;
 mod retries;
 mod secrets;
 mod topology;
@@ -24,13 +27,14 @@ use efs_runtime::kubernetes::{Kubernetes, instance_name};
 use efs_runtime::leadership::Election;
 use efs_runtime::process::Process;
 use efs_runtime::telemetry::gauge;
-use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::reflector::Store;
 use kube::runtime::watcher::Event;
 use kube::{Client, ResourceExt};
 
+pub use self::pv::user as user_of;
 use self::retries::Retries;
 use self::watch::Watch;
 use crate::metrics;
@@ -44,6 +48,8 @@ const LEASE: &str = "efs-csi-aws-com";
 struct Context {
     client: Client,
     classes: Store<StorageClass>,
+    /// Those that need work.
+    claims: Store<PersistentVolumeClaim>,
     volumes: Arc<Volumes>,
     users: Arc<VolumeUsers>,
     events: Events,
@@ -114,6 +120,7 @@ async fn lead(
     let context = Arc::new(Context {
         client: kubernetes.client.clone(),
         classes: classes.store.clone(),
+        claims: claims.store.clone(),
         volumes,
         users,
         events: Events::start(
@@ -126,8 +133,9 @@ async fn lead(
     tracing::info!("provisioning");
     let pending = claims.store.clone();
     let workers = settings.worker_threads.get();
-    if settings.common.telemetry.has_metrics() {
-        tokio::spawn(census::run(context.clone()));
+    let counts = settings.common.telemetry.has_metrics();
+    if counts || settings.data.is_on() {
+        tokio::spawn(census::run(context.clone(), counts));
     }
     metrics::start_counting();
     gauge("efs_csi_pending_claims", "Claims that wait for the built-in provisioner", {

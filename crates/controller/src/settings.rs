@@ -4,8 +4,11 @@ use std::num::NonZeroU16;
 
 use clap::Parser;
 use efs_core::tags::{self, Tags};
+use efs_host::efs_utils::EfsUtilsSettings;
 use efs_runtime::leadership::ElectionSettings;
 use efs_runtime::process::CommonSettings;
+
+use crate::volumes::DataSettings;
 
 /// CSI controller for Amazon EFS, with a built-in provisioner.
 #[derive(Debug, Parser)]
@@ -33,12 +36,13 @@ pub struct Settings {
     /// Access points that AWS allows on a file system, for the metric of how many are left
     #[arg(long, default_value_t = 10_000, value_name = "COUNT")]
     pub access_point_quota: usize,
-    /// Not yet supported: while it is set, a delete fails and keeps the access point and its files
-    #[arg(long)]
-    pub delete_access_point_root_dir: bool,
     /// How long an AWS call whose reply was lost may take to show its effect
     #[arg(long, default_value = "5s", value_name = "DURATION")]
     pub settle_time: humantime::Duration,
+    #[command(flatten)]
+    pub data: DataSettings,
+    #[command(flatten)]
+    pub efs_utils: EfsUtilsSettings,
 }
 
 fn parse_cluster_id(text: &str) -> Result<String, &'static str> {

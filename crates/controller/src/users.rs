@@ -1,8 +1,8 @@
-//! Which PVs use which access point. Empty where the controller has no Kubernetes.
+//! Which PVs use which access point or directory. Empty where the controller has no Kubernetes.
 
 use std::collections::{BTreeSet, HashMap};
 
-use efs_core::ids::AccessPointId;
+use efs_core::ids::{AccessPointId, FileSystemId};
 use parking_lot::Mutex;
 
 #[derive(Default)]
@@ -11,14 +11,22 @@ pub struct VolumeUsers(Mutex<UserIndex>);
 #[derive(Default)]
 pub struct UserIndex {
     by_pv: HashMap<String, User>,
-    by_access_point: HashMap<AccessPointId, BTreeSet<String>>,
+    /// Under `None` are those without one.
+    by_access_point: HashMap<Option<AccessPointId>, BTreeSet<String>>,
 }
 
-/// What matters about a PV when deciding the fate of its access point.
-#[derive(Debug, Clone)]
+/// What matters about a PV when deciding the fate of its access point or its files.
+#[derive(Debug, Clone, Default)]
 pub struct User {
     pub pv: String,
-    pub access_point: AccessPointId,
+    pub file_system: Option<FileSystemId>,
+    pub access_point: Option<AccessPointId>,
+    /// From the root of its access point, or else of the file system.
+    pub path: String,
+    /// The group that its pods are given.
+    pub gid: Option<u32>,
+    /// Its annotation, as written.
+    pub on_delete: Option<String>,
     /// The namespace and name of its claim.
     pub claim: Option<(String, String)>,
     pub has_delete_policy: bool,
@@ -27,11 +35,34 @@ pub struct User {
     pub is_due_for_deletion: bool,
 }
 
+impl User {
+    pub fn namespace(&self) -> Option<String> {
+        self.claim.as_ref().map(|(namespace, _)| namespace.clone())
+    }
+
+    pub fn is_directory_on(&self, file_system: &FileSystemId) -> bool {
+        self.access_point.is_none() && self.file_system.as_ref() == Some(file_system)
+    }
+}
+
 impl VolumeUsers {
     pub fn of(&self, access_point: &AccessPointId) -> Vec<User> {
+        self.with(Some(access_point), |_| true)
+    }
+
+    /// The PVs that name a directory there, and no access point.
+    pub fn directories_on(&self, file_system: &FileSystemId) -> Vec<User> {
+        self.with(None, |user| user.is_directory_on(file_system))
+    }
+
+    fn with(
+        &self,
+        access_point: Option<&AccessPointId>,
+        keep: impl Fn(&User) -> bool,
+    ) -> Vec<User> {
         let index = self.0.lock();
-        let names = index.by_access_point.get(access_point).into_iter().flatten();
-        names.filter_map(|pv| index.by_pv.get(pv).cloned()).collect()
+        let names = index.by_access_point.get(&access_point.cloned()).into_iter().flatten();
+        names.filter_map(|pv| index.by_pv.get(pv)).filter(|user| keep(user)).cloned().collect()
     }
 
     pub fn has_pv(&self, pv: &str) -> bool {

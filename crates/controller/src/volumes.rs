@@ -3,15 +3,24 @@
 //! Any step can be repeated, and the process can die between any two: a plan derives from the
 //! request alone, and its token lets AWS recognise a repeat.
 
+mod abandon;
 mod accounts;
 mod create;
+mod data;
 mod delete;
+mod dispose;
 mod error;
+mod furnish;
+mod holdings;
 mod inventory;
+#[cfg(test)]
+mod model;
 mod order;
 mod reach;
 mod reference;
 mod reuse;
+mod source;
+mod survey;
 mod tagging;
 
 use std::collections::BTreeMap;
@@ -20,20 +29,31 @@ use std::time::{Duration, Instant};
 
 use efs_core::access::{Access, Account};
 use efs_core::cloud::{Clouds, Lane};
+use efs_core::directory::ClaimMetadata;
 use efs_core::handle::Service;
 use efs_core::ids::{ClientToken, FileSystemId};
 use efs_core::plan::TagPolicy;
+use efs_core::record::OnDelete;
 use efs_runtime::in_flight::{Guard, InFlight};
 use kube::Client;
 use tokio::sync::Semaphore;
 
+pub use self::abandon::Abandoned;
 use self::accounts::Accounts;
-pub use self::create::{Journal, NoJournal};
-pub use self::delete::{Abandoned, Deletion};
+pub use self::create::{Journal, Made, NoJournal};
+use self::data::Site;
+pub use self::data::{Data, DataSettings, EfsUtilsMounts, Job};
+pub use self::delete::Deletion;
 pub use self::error::VolumeError;
 use self::inventory::{FileSystem, Inventory};
-pub use self::order::{Order, check_capability};
+pub use self::order::{Order, check_capability, content_source, requested_bytes};
+pub use self::source::Source;
+use self::survey::Surveyor;
 use crate::users::VolumeUsers;
+
+/// The annotations that a PV may have beyond the sidecar's.
+pub const ON_DELETE: &str = "efs-csi.io/on-delete";
+pub const GID: &str = "pv.beta.kubernetes.io/gid";
 
 /// Deletes under way at once. The rest wait without costing AWS anything.
 const CONCURRENT_DELETES: usize = 16;
@@ -42,6 +62,8 @@ pub struct Policy {
     pub tags: TagPolicy,
     pub settle_time: Duration,
     pub deletes_data: bool,
+    /// The controller's own, by name or id.
+    pub zone: Option<String>,
 }
 
 pub struct Volumes {
@@ -49,6 +71,9 @@ pub struct Volumes {
     accounts: Accounts,
     kubernetes: Option<Client>,
     inventory: Inventory,
+    /// `None` without `--data-access`.
+    data: Option<Data>,
+    surveyor: Arc<Surveyor>,
     users: Arc<VolumeUsers>,
     in_flight: InFlight<ClientToken>,
     delete_slots: Semaphore,
@@ -60,8 +85,11 @@ impl Volumes {
         kubernetes: Option<Client>,
         users: Arc<VolumeUsers>,
         policy: Policy,
+        data: Option<Data>,
     ) -> Self {
         Self {
+            data,
+            surveyor: Arc::new(Surveyor::new(kubernetes.clone())),
             inventory: Inventory::new(policy.settle_time),
             accounts: Accounts::new(clouds),
             policy,
@@ -72,17 +100,25 @@ impl Volumes {
         }
     }
 
-    /// Lists a class's file system, unless that has been done after `since`.
-    pub async fn count_access_points(
+    /// Lists a class's file system, unless that has been done after `count_since`. One whose
+    /// archives expire is mounted, which sees to that.
+    pub async fn attend(
         &self,
         parameters: &BTreeMap<String, String>,
         secret: &BTreeMap<String, String>,
-        since: Instant,
+        count_since: Option<Instant>,
     ) -> Result<(), VolumeError> {
-        let (class, access) = (self.class(parameters).await?, Access::parse(secret)?);
+        let class = self.class(parameters, Some(ClaimMetadata::default())).await?;
+        let access = Access::parse(secret)?;
         let file_system =
             self.file_system(class.service, &access.account, &class.file_system).await?;
-        Ok(file_system.list_since(since, Lane::Delete).await?)
+        if let Some(since) = count_since {
+            file_system.list_since(since, Lane::Delete).await?;
+        }
+        if let Some(OnDelete::Archive(Some(_))) = class.on_delete {
+            self.site(&file_system, &access, "archiveRetention").await?;
+        }
+        Ok(())
     }
 
     /// How many access points each file system that has been listed has.
@@ -108,6 +144,22 @@ impl Volumes {
         id: &FileSystemId,
     ) -> Result<FileSystem, VolumeError> {
         Ok(self.inventory.of(id, self.accounts.connect(service, account).await?))
+    }
+
+    /// The file system, mounted. `need` says what for.
+    async fn site(
+        &self,
+        file_system: &FileSystem,
+        access: &Access,
+        need: &str,
+    ) -> Result<Arc<Site>, VolumeError> {
+        let data = self.data.as_ref().ok_or_else(|| VolumeError::NoDataAccess(need.into()))?;
+        if let Some(site) = data.mounted(&file_system.id) {
+            return Ok(site);
+        }
+        let options = reach::root_options(file_system, access, self.policy.zone.as_deref()).await?;
+        data.mount(&file_system.id, file_system.connection.service, options, self.surveyor.clone())
+            .await
     }
 
     fn enter(&self, token: &ClientToken) -> Result<Guard<'_, ClientToken>, VolumeError> {

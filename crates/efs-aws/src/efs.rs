@@ -37,6 +37,8 @@ macro_rules! access_point {
             identity: reply
                 .posix_user()
                 .and_then(|user| Identity::reported(user.uid(), user.gid())),
+            owner: (reply.root_directory().and_then(RootDirectory::creation_info))
+                .and_then(|it| Identity::reported(it.owner_uid(), it.owner_gid())),
             tags: reply.tags().iter().map(|tag| (tag.key().into(), tag.value().into())).collect(),
             state: life_cycle(reply.life_cycle_state()),
             id,
@@ -57,7 +59,9 @@ impl Efs {
         let mut request = (self.client.create_access_point())
             .client_token(new.token.as_str())
             .file_system_id(new.file_system.as_str())
-            .posix_user(PosixUser::builder().uid(uid).gid(gid).build()?)
+            .set_posix_user(
+                new.enforces_identity.then_some(PosixUser::builder().uid(uid).gid(gid).build()?),
+            )
             .root_directory(root);
         for (key, value) in &new.tags {
             request = request.tags(Tag::builder().key(key).value(value).build()?);

@@ -48,6 +48,8 @@ macro_rules! access_point {
                 identity: $reply
                     .posix_user()
                     .and_then(|user| Identity::reported(user.uid(), user.gid())),
+                owner: ($reply.root_directory().and_then(RootDirectory::creation_permissions))
+                    .and_then(|it| Identity::reported(it.owner_uid(), it.owner_gid())),
                 tags: $tags.iter().map(|tag| (tag.key().into(), tag.value().into())).collect(),
                 state: match $reply.status() {
                     LifeCycleState::Deleting | LifeCycleState::Deleted => LifeCycle::Leaving,
@@ -78,7 +80,9 @@ impl S3Files {
         Ok((self.client.create_access_point())
             .set_tags(Some(tags.collect::<Result<Vec<_>, _>>()?).filter(|tags| !tags.is_empty()))
             .root_directory(root.build())
-            .posix_user(PosixUser::builder().uid(uid).gid(gid).build()?)
+            .set_posix_user(
+                new.enforces_identity.then_some(PosixUser::builder().uid(uid).gid(gid).build()?),
+            )
             .file_system_id(new.file_system.as_str())
             .client_token(new.token.as_str()))
     }

@@ -5,23 +5,38 @@ mod manual;
 
 use std::collections::BTreeMap;
 
-use crate::directory::{ClaimNames, Layout};
+use crate::directory::{ClaimMetadata, ClaimNames, Layout};
 use crate::handle::Service;
 use crate::identity::IdentityRule;
 use crate::ids::FileSystemId;
 use crate::input::{BadInput, Parameters};
+use crate::overrides;
+use crate::record::OnDelete;
 use crate::reference::FileSystemName;
 use crate::tags::{self, Tags};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// An access point whose identity replaces every pod's.
+    Enforcing,
+    /// An access point that confines pods to a directory, and lets them be who they are.
+    PassThrough,
+    Directory,
+}
 
 /// A class's parameters, checked, with the claim's names that a provisioner adds to them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VolumeClass {
     pub service: Service,
+    pub kind: Kind,
     pub file_system: FileSystemId,
     /// The zone whose mount target to use, for a file system in another account.
     pub mount_target_zone: Option<String>,
     pub tags: Tags,
     pub identity: IdentityRule,
+    /// Those of its ids that the claim chose.
+    pub chosen_ids: Vec<u32>,
+    pub on_delete: Option<OnDelete>,
     /// The root directory's mode, as 3 or 4 octal digits.
     pub permissions: String,
     pub layout: Layout,
@@ -39,44 +54,60 @@ impl VolumeClass {
     pub fn parse(
         map: &BTreeMap<String, String>,
         referenced: Option<FileSystemId>,
+        metadata: Option<ClaimMetadata>,
     ) -> Result<Self, BadInput> {
-        Self::take_from(&mut Parameters::new(map), referenced)
+        Self::take_from(&mut Parameters::new(map), referenced, metadata)
     }
 
     fn take_from(
         parameters: &mut Parameters,
         referenced: Option<FileSystemId>,
+        metadata: Option<ClaimMetadata>,
     ) -> Result<Self, BadInput> {
         let file_system = match FileSystemName::take_from(parameters)? {
             Some(FileSystemName::Id(id)) => Some(id),
             Some(FileSystemName::Reference(_)) => referenced,
             None => None,
         };
-        let service = parameters.optional("provisioningMode", parse_mode)?.unwrap_or(Service::Efs);
+        let (service, kind) = take_kind(parameters)?;
         let mount_target_zone = parameters.optional("az", |zone| Ok(zone.to_ascii_lowercase()))?;
-        let identity = IdentityRule::take_from(parameters)?;
+        let mut identity = IdentityRule::take_from(parameters)?;
         let permissions = parameters.optional("directoryPerms", parse_permissions)?;
-        let layout = Layout::take_from(parameters)?;
+        let mut layout = Layout::take_from(parameters)?;
         let reuse_access_point = parameters.boolean("reuseAccessPoint")?.unwrap_or(false);
         let enable_tagging = parameters.boolean("enableTagging")?.unwrap_or(true);
         let enforce_zone_affinity = parameters.boolean("enforceZoneAffinity")?.unwrap_or(false);
         let encrypt_in_transit = parameters.boolean("encryptInTransit")?;
-        let claim = ClaimNames::take_from(parameters)?;
+        let on_delete = OnDelete::take_from(parameters)?;
+        let claim = ClaimNames::take_from(parameters, metadata)?;
+        let chosen_ids = overrides::apply(parameters, &claim, &mut identity, &mut layout)?;
         let tags = tags::take_from(parameters, &claim)?;
         parameters.prefixed("csi.storage.k8s.io/");
 
-        let warnings = unknown_key_warnings(parameters);
+        let mut warnings = unknown_key_warnings(parameters);
         let file_system = file_system.ok_or_else(|| {
             let remedy = "set it to an id such as fs-0123456789abcdef0".to_owned();
             BadInput::missing("fileSystemId", [vec![remedy], warnings.clone()].concat().join("; "))
         })?;
+        // Pods reach a volume with no enforced identity through its group.
+        let permissions = permissions
+            .unwrap_or_else(|| if kind == Kind::Enforcing { "700" } else { "2770" }.into());
+        if kind != Kind::Enforcing
+            && identity.uid.is_none()
+            && permissions[permissions.len() - 2..] == *"00"
+        {
+            warnings.push(format!("directoryPerms {permissions:?} lets in only pods that run as root; \"2770\" lets in all that use the volume"));
+        }
         let class = Self {
             service,
+            kind,
+            file_system,
             mount_target_zone,
             tags,
-            file_system,
             identity,
-            permissions: permissions.unwrap_or_else(|| "700".into()),
+            chosen_ids,
+            on_delete,
+            permissions,
             layout,
             reuse_access_point,
             enable_tagging,
@@ -85,7 +116,24 @@ impl VolumeClass {
             claim,
             warnings,
         };
-        class.check_suits_service().map(|()| class)
+        class.check_suits_service().and(class.check_suits_kind()).map(|()| class)
+    }
+
+    /// The root directory's mode.
+    pub fn mode(&self) -> u32 {
+        u32::from_str_radix(&self.permissions, 8).unwrap_or(0o700)
+    }
+
+    fn check_suits_kind(&self) -> Result<(), BadInput> {
+        let remedy = "efs-dir makes no access point; remove it";
+        match self.tags.keys().next() {
+            _ if self.kind != Kind::Directory => Ok(()),
+            Some(key) => Err(BadInput::value("tagSpecification", key, remedy)),
+            None if self.reuse_access_point => {
+                Err(BadInput::value("reuseAccessPoint", "true", remedy))
+            }
+            None => Ok(()),
+        }
     }
 
     fn check_suits_service(&self) -> Result<(), BadInput> {
@@ -102,11 +150,22 @@ impl VolumeClass {
     }
 }
 
-fn parse_mode(text: &str) -> Result<Service, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "efs-ap" => Ok(Service::Efs),
-        "s3files-ap" => Ok(Service::S3Files),
-        _ => Err("use \"efs-ap\" or \"s3files-ap\"".into()),
+fn take_kind(parameters: &mut Parameters) -> Result<(Service, Kind), BadInput> {
+    let mode = parameters.optional("provisioningMode", |text| {
+        match text.to_ascii_lowercase().as_str() {
+            "efs-ap" => Ok((Service::Efs, Kind::Enforcing)),
+            "s3files-ap" => Ok((Service::S3Files, Kind::Enforcing)),
+            "efs-dir" => Ok((Service::Efs, Kind::Directory)),
+            _ => Err("use \"efs-ap\", \"efs-dir\" or \"s3files-ap\"".into()),
+        }
+    })?;
+    match (mode.unwrap_or((Service::Efs, Kind::Enforcing)), parameters.boolean("enforceIdentity")?)
+    {
+        ((service, Kind::Enforcing), Some(false)) => Ok((service, Kind::PassThrough)),
+        ((_, Kind::Directory), Some(true)) => {
+            Err(BadInput::value("enforceIdentity", "true", "only an access point can; use efs-ap"))
+        }
+        (mode, _) => Ok(mode),
     }
 }
 
@@ -142,7 +201,7 @@ mod tests {
     const FS: &str = "fs-0123456789abcdef0";
 
     fn parse(extra: &[(&str, &str)]) -> Result<VolumeClass, BadInput> {
-        VolumeClass::parse(&map(&[&[("fileSystemId", FS)], extra].concat()), None)
+        VolumeClass::parse(&map(&[&[("fileSystemId", FS)], extra].concat()), None, None)
     }
 
     #[rstest]
@@ -155,7 +214,7 @@ mod tests {
     #[case::provisioners_keys(&[("fsType", "efs"), ("csiProvisionerSecretNamespace", "x")])]
 
     fn means_the_same_as_the_id_alone(#[case] extra: &[(&str, &str)]) {
-        assert_eq!(parse(extra), VolumeClass::parse(&map(&[("filesystemId", FS)]), None));
+        assert_eq!(parse(extra), VolumeClass::parse(&map(&[("filesystemId", FS)]), None, None));
     }
 
     #[rstest]
@@ -188,6 +247,10 @@ mod tests {
     #[case("basePath", "/a/../..", "dot")]
     #[case("ensureUniqueDirectory", "nope", "\"true\" or \"false\"")]
     #[case("reuseAccessPoint", "yes", "\"true\" or \"false\"")]
+    #[case("onDelete", "purge", "\"retain\", \"delete\" or \"archive\"")]
+    #[case("archiveRetention", "30", "such as 30d")]
+    #[case("archiveRetention", "1h", "needs onDelete")]
+    #[case("claimOverrides", "uid", "built-in provisioner")]
     #[case("csi.storage.k8s.io/pvc/name", "a/b", "object name")]
     fn names_the_key_the_value_and_what_is_allowed(
         #[case] key: &str,
@@ -205,6 +268,26 @@ mod tests {
     ) {
         let error = parse(&[("provisioningMode", "s3files-ap"), extra]).unwrap_err().to_string();
         assert!(error.contains(extra.0) && error.contains("remove it for s3files-ap"), "{error}");
+    }
+
+    #[rstest]
+    fn a_directory_refuses_what_only_an_access_point_has(
+        #[values(("enforceIdentity", "true"), ("reuseAccessPoint", "true"), ("tagSpecification_1", "a=b"))]
+        extra: (&str, &str),
+    ) {
+        let error = parse(&[("provisioningMode", "efs-dir"), extra]).unwrap_err().to_string();
+        assert!(error.contains("access point"), "{error}");
+    }
+
+    #[rstest]
+    fn without_an_enforced_identity_the_group_is_let_in(
+        #[values(("provisioningMode", "EFS-dir"), ("enforceIdentity", "False"))] kind: (&str, &str),
+    ) {
+        assert_eq!(parse(&[kind]).unwrap().mode(), 0o2770);
+        assert!(
+            parse(&[kind, ("directoryPerms", "700")]).unwrap().warnings[0]
+                .contains("only pods that run as root")
+        );
     }
 
     #[test]
@@ -225,7 +308,8 @@ mod tests {
 
     #[test]
     fn a_misspelt_file_system_key_is_pointed_out() {
-        let error = VolumeClass::parse(&map(&[("fileSystem", FS)]), None).unwrap_err().to_string();
+        let error =
+            VolumeClass::parse(&map(&[("fileSystem", FS)]), None, None).unwrap_err().to_string();
         assert!(
             error.contains("\"fileSystem\" is ignored (did you mean fileSystemId?)"),
             "{error}"

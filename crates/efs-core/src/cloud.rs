@@ -90,6 +90,8 @@ pub struct NewAccessPoint {
     pub root: RootPath,
     pub permissions: String,
     pub identity: Identity,
+    /// Otherwise `identity` only owns the root directory.
+    pub enforces_identity: bool,
     pub tags: Tags,
 }
 
@@ -107,13 +109,16 @@ pub struct AccessPoint {
     pub token: ClientToken,
     pub root: String,
     pub identity: Option<Identity>,
+    /// Who gets the root directory, if EFS has to make it.
+    pub owner: Option<Identity>,
     pub tags: Tags,
     pub state: LifeCycle,
 }
 
 impl AccessPoint {
     pub fn listed(&self) -> Listed {
-        Listed { id: self.id.clone(), token: self.token.clone(), identity: self.identity }
+        let (id, token, root) = (self.id.clone(), self.token.clone(), self.root.clone());
+        Listed { id, token, root, identity: self.identity.or(self.owner) }
     }
 }
 
@@ -130,6 +135,8 @@ pub enum LifeCycle {
 pub struct Listed {
     pub id: AccessPointId,
     pub token: ClientToken,
+    pub root: String,
+    /// The one that it enforces, or else its directory's owner.
     pub identity: Option<Identity>,
 }
 

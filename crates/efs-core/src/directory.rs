@@ -1,11 +1,15 @@
 //! Where on the file system a class puts each volume.
 
+use std::collections::BTreeMap;
+
 use crate::digest::sha256_hex;
 use crate::input::{BadInput, Parameters};
 use crate::path::{self, RootPath};
 use crate::pattern::{Pattern, Piece};
 
 const PATTERN_KEY: &str = "subPathPattern";
+pub(crate) const PLAIN_NAME: &str =
+    "use letters, digits, \"-\", \"_\" and \".\", and start with a letter or digit";
 const UUID: &str = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
 
 /// What a provisioner says of the claim behind a request.
@@ -14,6 +18,14 @@ pub struct ClaimNames {
     pub pv: Option<String>,
     pub name: Option<String>,
     pub namespace: Option<String>,
+    /// Only the built-in provisioner can tell these.
+    pub metadata: Option<ClaimMetadata>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClaimMetadata {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
 }
 
 impl ClaimNames {
@@ -21,8 +33,13 @@ impl ClaimNames {
     pub const NAME_KEY: &str = "csi.storage.k8s.io/pvc/name";
     pub const NAMESPACE_KEY: &str = "csi.storage.k8s.io/pvc/namespace";
     pub(crate) const REMEDY: &str = "run the provisioner with --extra-create-metadata";
+    pub const NEEDS_BUILT_IN: &str =
+        "it needs the built-in provisioner; turn off the chart's sidecars.enabled";
 
-    pub(crate) fn take_from(parameters: &mut Parameters) -> Result<Self, BadInput> {
+    pub(crate) fn take_from(
+        parameters: &mut Parameters,
+        metadata: Option<ClaimMetadata>,
+    ) -> Result<Self, BadInput> {
         // A name becomes part of a path and of a tag, and must not be able to add to either.
         let parse = |text: &str| {
             let is_name = text.len() <= 253
@@ -34,6 +51,7 @@ impl ClaimNames {
             pv: parameters.optional(Self::PV_KEY, parse)?,
             name: parameters.optional(Self::NAME_KEY, parse)?,
             namespace: parameters.optional(Self::NAMESPACE_KEY, parse)?,
+            metadata,
         })
     }
 }
@@ -44,6 +62,8 @@ pub struct Layout {
     pub base: RootPath,
     pattern: Option<Pattern>,
     is_unique: bool,
+    /// The claim's own choice, which takes the pattern's place.
+    chosen: Option<RootPath>,
 }
 
 impl Layout {
@@ -52,11 +72,37 @@ impl Layout {
             base: parameters.optional("basePath", RootPath::parse)?.unwrap_or_default(),
             pattern: parameters.optional_or_blank(PATTERN_KEY, Pattern::parse)?,
             is_unique: parameters.boolean("ensureUniqueDirectory")?.unwrap_or(true),
+            chosen: None,
         })
+    }
+
+    /// Puts the volume at `sub_path` in its namespace's directory. Fails with the rule.
+    pub(crate) fn choose(&mut self, sub_path: &str, claim: &ClaimNames) -> Result<(), String> {
+        if !sub_path.trim_end_matches('/').split('/').all(is_plain_name) {
+            return Err(format!(
+                "it is a path below the namespace's directory; in each of its names, {PLAIN_NAME}"
+            ));
+        }
+        let namespace = claim.namespace.as_deref().ok_or(ClaimNames::REMEDY)?;
+        self.chosen = Some(self.base.join_shortened(&format!("{namespace}/{sub_path}"))?);
+        Ok(())
+    }
+
+    /// Whether the claim's author has a say in the path, beyond the claim's name.
+    pub fn is_shaped_by_claim(&self) -> bool {
+        self.chosen.is_some() || self.pattern.as_ref().is_some_and(Pattern::reads_metadata)
+    }
+
+    /// Whether two volumes could be given one directory.
+    pub fn may_repeat(&self) -> bool {
+        self.chosen.is_some() || (self.pattern.is_some() && !self.is_unique)
     }
 
     /// The directory of the volume `name`: the same on every attempt.
     pub fn directory(&self, name: &str, claim: &ClaimNames) -> Result<RootPath, BadInput> {
+        if let Some(chosen) = &self.chosen {
+            return Ok(chosen.clone());
+        }
         let Some(pattern) = &self.pattern else {
             return self.base.join_shortened(&leaf_for(name)).map_err(|rule| {
                 let rule = format!("with the volume's own directory below it, {rule}");
@@ -91,6 +137,7 @@ impl Layout {
                 Piece::ClaimName => regex_lite::escape(claim),
                 Piece::Namespace => namespace_regex.to_owned(),
                 Piece::PvName => format!("pvc-{UUID}"),
+                Piece::Label(_) | Piece::Annotation(_) => "[^/]+".into(),
             })
             .collect();
         let whole = format!("{}/{tail}", regex_lite::escape(&self.base.to_string()));
@@ -101,10 +148,21 @@ impl Layout {
 }
 
 /// The name itself, unless it would be more or less than one directory.
-fn leaf_for(name: &str) -> String {
-    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    if is_plain { name.to_owned() } else { format!("volume-{}", unique_suffix(name)) }
+pub(crate) fn leaf_for(name: &str) -> String {
+    if is_plain_name(name) { name.to_owned() } else { format!("volume-{}", unique_suffix(name)) }
+}
+
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
+
+/// Whether a provisioner made up `path` for the one volume with this token. aws-efs-csi-driver
+/// ends a pattern with a random UUID.
+pub fn is_unique_to(path: &str, token: &str) -> bool {
+    let leaf = path::components(path).last().unwrap_or_default();
+    leaf == leaf_for(token)
+        || regex_lite::Regex::new(&format!("{UUID}$")).is_ok_and(|it| it.is_match(leaf))
 }
 
 /// The claim's UID where the name holds one, else a hash in the same shape.
@@ -144,6 +202,7 @@ mod tests {
             pv: Some(pv.clone()),
             name: Some("data".into()),
             namespace: Some("a".into()),
+            metadata: None,
         };
         Ok(layout(pattern, is_unique)?.directory(&pv, &claim)?.to_string().replace(UID, "UID"))
     }
@@ -162,6 +221,7 @@ mod tests {
     #[rstest]
     #[case("${.PVC.nmae}", "${.PVC.nmae} is unknown")]
     #[case("${.PVC.name", "not closed")]
+    #[case("${.PVC.labels.team}", "sidecars.enabled")]
     #[case("x}", "'}' is not allowed")]
     #[case("../y", "start with a dot")]
     #[case("a/b/c/d", "5 directories deep")]

@@ -82,6 +82,10 @@ impl VolumeHandle {
         format!("{prefix}{file_system}::{access_point}")
     }
 
+    pub fn write_directory(file_system: &FileSystemId, path: &str) -> String {
+        format!("{file_system}:{path}")
+    }
+
     pub fn file_system_id(&self) -> Option<FileSystemId> {
         FileSystemId::parse(file_system_label(&self.host)?).ok()
     }

@@ -1,4 +1,4 @@
-//! What is known of one file system's access points: their tokens, and the ids they hold.
+//! What is known of one file system's volumes: their tokens, and the ids and paths they hold.
 
 mod pool;
 
@@ -15,15 +15,32 @@ use crate::ids::{AccessPointId, ClientToken};
 /// A number is reserved under its token before AWS is asked, and stays reserved while the
 /// answer is in doubt. Callers let only one create run for a token at a time.
 #[derive(Debug, Default)]
-pub struct AccessPointIndex {
+pub struct VolumeIndex {
     entries: HashMap<ClientToken, Entry>,
-    uids: NumberPool,
-    gids: NumberPool,
+    /// Uids and gids together, since a volume often gets one number for both.
+    numbers: NumberPool,
+}
+
+/// What a volume has for itself.
+#[derive(Debug, Clone)]
+pub struct Holding {
+    pub identity: Option<Identity>,
+    pub root: String,
+    /// Where it is known.
+    pub namespace: Option<String>,
+}
+
+/// A volume that exists, or may.
+#[derive(Debug, Clone, Copy)]
+pub struct Holder<'a> {
+    pub token: &'a ClientToken,
+    pub access_point: Option<&'a AccessPointId>,
+    pub holding: &'a Holding,
 }
 
 #[derive(Debug)]
 struct Entry {
-    identity: Option<Identity>,
+    holding: Holding,
     state: State,
 }
 
@@ -35,31 +52,45 @@ enum State {
     InDoubt { since: Instant },
     /// `recorded` is when we learned of it, unless that was from a listing.
     Exists { id: AccessPointId, recorded: Option<Instant> },
+    /// It has no access point, so no listing shows it.
+    Directory,
 }
 
-impl AccessPointIndex {
+impl VolumeIndex {
     pub fn find(&self, token: &ClientToken) -> Option<&AccessPointId> {
         match &self.entries.get(token)?.state {
             State::Exists { id, .. } => Some(id),
-            State::Reserved | State::InDoubt { .. } => None,
+            State::Reserved | State::InDoubt { .. } | State::Directory => None,
         }
     }
 
-    /// Whether an access point exists, or may exist, under `token`.
+    /// Whether a volume exists, or may exist, under `token`.
     pub fn knows(&self, token: &ClientToken) -> bool {
         self.entries.contains_key(token)
     }
 
     /// How many access points exist, or are about to.
     pub fn count(&self) -> usize {
-        self.entries.len()
+        self.entries.values().filter(|entry| !matches!(entry.state, State::Directory)).count()
+    }
+
+    pub fn holders(&self) -> impl Iterator<Item = Holder<'_>> {
+        self.entries.iter().map(|(token, Entry { holding, state })| {
+            let access_point = if let State::Exists { id, .. } = state { Some(id) } else { None };
+            Holder { token, access_point, holding }
+        })
+    }
+
+    /// How many volumes have this number as their uid or gid.
+    pub fn holders_of(&self, number: u32) -> usize {
+        self.numbers.holders(number)
     }
 
     /// When a create with this token last ended without a clear answer, if that still stands.
     pub fn in_doubt_since(&self, token: &ClientToken) -> Option<Instant> {
         match self.entries.get(token)?.state {
             State::InDoubt { since } => Some(since),
-            State::Reserved | State::Exists { .. } => None,
+            State::Reserved | State::Exists { .. } | State::Directory => None,
         }
     }
 
@@ -71,16 +102,49 @@ impl AccessPointIndex {
         })
     }
 
-    /// Takes an identity for `token`, or `None` if the range is full. A retry gets the one it had.
-    pub fn reserve(&mut self, token: &ClientToken, rule: &IdentityRule) -> Option<Identity> {
-        let pool = if rule.gid.is_none() { &self.gids } else { &self.uids };
-        let number_of = |it: Identity| if rule.gid.is_none() { it.gid } else { it.uid };
-        let earlier = (self.entries.get(token).and_then(|entry| entry.identity))
-            .filter(|&identity| rule.admits(identity) && pool.holders(number_of(identity)) == 1);
-        let fresh = || pool.next_free(&rule.range).map(|number| rule.with_number(number));
-        let identity = rule.fixed().or(earlier).or_else(fresh)?;
-        self.replace(token, Some(Entry { identity: Some(identity), state: State::Reserved }));
+    /// Takes an identity and a path for `token`, or `None` if the range is full. A retry gets the
+    /// identity that it had. One that is `wanted` is given if the rule admits it and it is free.
+    pub fn reserve(
+        &mut self,
+        token: &ClientToken,
+        rule: &IdentityRule,
+        wanted: Holding,
+    ) -> Option<Identity> {
+        let fits = |identity: &Identity, holders| {
+            let allocated = [(rule.uid, identity.uid), (rule.gid, identity.gid)];
+            rule.admits(*identity)
+                && allocated
+                    .iter()
+                    .all(|(fixed, id)| fixed.is_some() || self.numbers.holders(*id) == holders)
+        };
+        let earlier =
+            self.entries.get(token).and_then(|it| it.holding.identity).filter(|it| fits(it, 1));
+        let fresh = || self.numbers.next_free(&rule.range).map(|number| rule.with_number(number));
+        let identity =
+            rule.fixed().or(earlier).or(wanted.identity.filter(|it| fits(it, 0))).or_else(fresh)?;
+        let holding = Holding { identity: Some(identity), ..wanted };
+        self.replace(token, Some(Entry { holding, state: State::Reserved }));
         Some(identity)
+    }
+
+    pub fn record_directory(&mut self, token: &ClientToken, holding: Holding) {
+        self.replace(token, Some(Entry { holding, state: State::Directory }));
+    }
+
+    /// Takes in all the volumes that have no access point. Of two with one token, the last counts.
+    pub fn reconcile_directories(&mut self, all: impl IntoIterator<Item = (ClientToken, Holding)>) {
+        let all: HashMap<_, _> = all.into_iter().collect();
+        let is_directory = |entry: &Entry| matches!(entry.state, State::Directory);
+        let gone =
+            self.entries.iter().filter(|(token, it)| is_directory(it) && !all.contains_key(token));
+        for token in gone.map(|(token, _)| token.clone()).collect::<Vec<_>>() {
+            self.forget(&token);
+        }
+        for (token, holding) in all {
+            if self.entries.get(&token).is_none_or(is_directory) {
+                self.record_directory(&token, holding);
+            }
+        }
     }
 
     /// Keeps a reservation until a listing settles whether AWS acted on it.
@@ -113,7 +177,7 @@ impl AccessPointIndex {
     pub fn reconcile(&mut self, listing: Vec<Listed>, complete_up_to: Instant) {
         let listed: HashSet<&ClientToken> = listing.iter().map(|it| &it.token).collect();
         let is_newer = |entry: &Entry| match entry.state {
-            State::Reserved => true,
+            State::Reserved | State::Directory => true,
             State::InDoubt { since: at } | State::Exists { recorded: Some(at), .. } => {
                 at > complete_up_to
             }
@@ -129,7 +193,7 @@ impl AccessPointIndex {
         for access_point in listing {
             // The listing may show a predecessor of what we are making, or have just made.
             let is_superseded = self.entries.get(&access_point.token).is_some_and(|entry| {
-                is_newer(entry) && !matches!(entry.state, State::InDoubt { .. })
+                is_newer(entry) && !matches!(entry.state, State::InDoubt { .. } | State::Directory)
             });
             if !is_superseded {
                 self.insert(access_point, None);
@@ -137,26 +201,31 @@ impl AccessPointIndex {
         }
     }
 
-    fn insert(&mut self, Listed { id, token, identity }: Listed, recorded: Option<Instant>) {
-        self.replace(&token, Some(Entry { identity, state: State::Exists { id, recorded } }));
+    fn insert(&mut self, Listed { id, token, root, identity }: Listed, recorded: Option<Instant>) {
+        let namespace = self.entries.get_mut(&token).and_then(|it| it.holding.namespace.take());
+        let holding = Holding { identity, root, namespace };
+        self.replace(&token, Some(Entry { holding, state: State::Exists { id, recorded } }));
     }
 
     fn replace(&mut self, token: &ClientToken, new: Option<Entry>) {
-        let new_identity = new.as_ref().and_then(|entry| entry.identity);
-        if let Some(Identity { uid, gid }) = new_identity {
-            self.uids.hold(uid);
-            self.gids.hold(gid);
-        }
+        let new_identity = new.as_ref().and_then(|entry| entry.holding.identity);
+        numbers(new_identity).for_each(|number| self.numbers.hold(number));
         let old = match new {
             Some(entry) => self.entries.insert(token.clone(), entry),
             None => self.entries.remove(token),
         };
-        if let Some(Entry { identity: Some(identity), state }) = old {
-            let was_used = matches!(state, State::Exists { .. }) && new_identity != Some(identity);
-            self.uids.release(identity.uid, was_used);
-            self.gids.release(identity.gid, was_used);
+        if let Some(Entry { holding: Holding { identity, .. }, state }) = old {
+            let was_used = matches!(state, State::Exists { .. } | State::Directory)
+                && new_identity != identity;
+            numbers(identity).for_each(|number| self.numbers.release(number, was_used));
         }
     }
+}
+
+fn numbers(identity: Option<Identity>) -> impl Iterator<Item = u32> {
+    identity
+        .into_iter()
+        .flat_map(|it| [it.gid].into_iter().chain((it.uid != it.gid).then_some(it.uid)))
 }
 
 #[cfg(test)]
@@ -173,18 +242,54 @@ mod tests {
         ClientToken::for_volume(&number.to_string())
     }
 
-    fn listed(number: u32, gid: u32) -> Listed {
-        let id = AccessPointId::parse(&format!("fsap-{number:08x}")).unwrap();
-        Listed { id, token: token(number), identity: Some(RULE.with_number(gid)) }
+    fn holding(number: Option<u32>) -> Holding {
+        Holding {
+            identity: number.map(|it| RULE.with_number(it)),
+            root: String::new(),
+            namespace: None,
+        }
     }
 
-    fn reserve(index: &mut AccessPointIndex, number: u32) -> u32 {
-        index.reserve(&token(number), &RULE).unwrap().gid
+    #[test]
+    fn a_directory_holds_its_number_through_listings_until_it_is_gone() {
+        let mut index = VolumeIndex::default();
+        index.reconcile_directories([(token(1), holding(Some(100)))]);
+        index.reconcile(vec![], Instant::now());
+        assert_eq!(
+            (index.count(), index.reserve(&token(2), &RULE, holding(Some(100))).unwrap().gid),
+            (0, 101)
+        );
+        index.reconcile_directories([]);
+        assert_eq!(
+            [3, 4].map(|it| index.reserve(&token(it), &RULE, holding(Some(100))).unwrap().gid),
+            [100, 102]
+        );
+    }
+
+    #[test]
+    fn a_chosen_uid_is_allocated_to_nobody_else() {
+        let mut index = VolumeIndex::default();
+        index.reserve(&token(1), &IdentityRule { uid: Some(101), ..RULE }, holding(None));
+        assert_eq!(reserve(&mut index, 2), 102);
+    }
+
+    fn listed(number: u32, gid: u32) -> Listed {
+        let id = AccessPointId::parse(&format!("fsap-{number:08x}")).unwrap();
+        Listed {
+            id,
+            token: token(number),
+            root: String::new(),
+            identity: Some(RULE.with_number(gid)),
+        }
+    }
+
+    fn reserve(index: &mut VolumeIndex, number: u32) -> u32 {
+        index.reserve(&token(number), &RULE, holding(None)).unwrap().gid
     }
 
     #[test]
     fn a_retry_keeps_its_number_unless_another_volume_has_it() {
-        let (mut index, start) = (AccessPointIndex::default(), Instant::now());
+        let (mut index, start) = (VolumeIndex::default(), Instant::now());
         let later = start + Duration::from_secs(1);
         assert_eq!(reserve(&mut index, 1), 100);
         index.doubt(&token(1), later);
@@ -196,7 +301,7 @@ mod tests {
 
     #[test]
     fn a_number_in_doubt_is_freed_only_by_a_listing_that_would_show_it() {
-        let (mut index, start) = (AccessPointIndex::default(), Instant::now());
+        let (mut index, start) = (VolumeIndex::default(), Instant::now());
         let later = start + Duration::from_secs(1);
         reserve(&mut index, 1);
         index.doubt(&token(1), later);
@@ -208,9 +313,9 @@ mod tests {
 
     #[test]
     fn a_class_with_a_fixed_gid_still_gets_distinct_uids() {
-        let (mut index, rule) =
-            (AccessPointIndex::default(), IdentityRule { gid: Some(7), ..RULE });
-        let identities = [1, 2].map(|number| index.reserve(&token(number), &rule).unwrap());
+        let (mut index, rule) = (VolumeIndex::default(), IdentityRule { gid: Some(7), ..RULE });
+        let identities =
+            [1, 2].map(|number| index.reserve(&token(number), &rule, holding(None)).unwrap());
         assert_eq!(identities, [Identity { uid: 100, gid: 7 }, Identity { uid: 101, gid: 7 }]);
     }
 
@@ -220,7 +325,7 @@ mod tests {
         /// Creates that succeed, lose their reply or never arrive, among deletes and slow listings.
         #[test]
         fn no_two_live_volumes_share_a_gid(steps in prop::collection::vec((0..6u8, 0..10u32), 0..80)) {
-            let mut index = AccessPointIndex::default();
+            let mut index = VolumeIndex::default();
             let mut aws: HashMap<u32, u32> = HashMap::new();
             let mut now = Instant::now();
             let mut listing = (now, Vec::new());
@@ -228,7 +333,7 @@ mod tests {
                 now += Duration::from_secs(1);
                 match step {
                     0..=2 if index.find(&token(volume)).is_none() => {
-                        let Some(identity) = index.reserve(&token(volume), &RULE) else { continue };
+                        let Some(identity) = index.reserve(&token(volume), &RULE, holding(None)) else { continue };
                         if step != 2 {
                             aws.entry(volume).or_insert(identity.gid);
                         }

@@ -14,9 +14,11 @@ pub mod ids;
 pub mod index;
 pub mod input;
 pub mod mount;
+mod overrides;
 pub mod path;
 mod pattern;
 pub mod plan;
+pub mod record;
 pub mod reference;
 pub mod tags;
 

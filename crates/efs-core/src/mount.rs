@@ -14,6 +14,7 @@ pub use self::host::{MountCommand, MountEntry, MountHelper, Mounter};
 pub use self::options::MountOptions;
 use crate::digest::sha256_hex;
 use crate::handle::{Service, VolumeHandle};
+use crate::ids::FileSystemId;
 use crate::input::BadInput;
 
 /// The read cache of S3 Files is left off in a container with less memory than this.
@@ -86,6 +87,22 @@ impl MountSpec {
         }
         let path = handle.path.as_deref().or(attributes.path.as_deref()).unwrap_or("/");
         Ok(Self { service: handle.service, source: format!("{}:{path}", handle.host), options })
+    }
+
+    /// A whole file system, for the controller. The options are its own, and not a user's.
+    pub fn of_root(service: Service, file_system: &FileSystemId, own: &[String]) -> Self {
+        let mut options = MountOptions::default();
+        options.set("tls", None);
+        for option in own {
+            let (key, value) = option
+                .split_once('=')
+                .map_or((&**option, None), |(key, value)| (key, Some(value.into())));
+            options.set(key, value);
+        }
+        if service == Service::S3Files {
+            options.set("nos3readcache", None);
+        }
+        Self { service, source: format!("{file_system}:/"), options }
     }
 
     pub fn command(&self, at: &Path) -> MountCommand {

@@ -48,8 +48,7 @@ impl RootPath {
 
     /// Whether `path` is this directory or lies below it, by whole components.
     pub fn contains(&self, path: &str) -> bool {
-        let mut others = components(path);
-        self.0.iter().all(|component| others.next() == Some(component))
+        contains(&self.to_string(), path)
     }
 
     fn bytes(&self) -> usize {
@@ -94,7 +93,23 @@ impl From<RootPath> for String {
     }
 }
 
-pub(crate) fn components(path: &str) -> impl Iterator<Item = &str> {
+/// Whether `inner` is `outer` or lies below it, by whole components.
+pub fn contains(outer: &str, inner: &str) -> bool {
+    let mut others = components(inner);
+    components(outer).all(|component| others.next() == Some(component))
+}
+
+pub fn is_same(one: &str, other: &str) -> bool {
+    components(one).eq(components(other))
+}
+
+/// Whether two volumes' directories have files in common. A volume at `/` does not count: it is
+/// an administrator's view of them all.
+pub fn overlaps(one: &str, other: &str) -> bool {
+    !is_same(one, "/") && !is_same(other, "/") && (contains(one, other) || contains(other, one))
+}
+
+pub fn components(path: &str) -> impl Iterator<Item = &str> {
     path.split('/').filter(|component| !matches!(*component, "" | "."))
 }
 
@@ -169,6 +184,15 @@ mod tests {
     #[case("/", "/anything", true)]
     fn compares_whole_components(#[case] base: &str, #[case] other: &str, #[case] inside: bool) {
         assert_eq!(path(base).contains(other), inside);
+    }
+
+    #[rstest]
+    #[case("/a", "a/", true)]
+    #[case("/a", "/a/b", true)]
+    #[case("/a", "/ab", false)]
+    #[case("/", "/a", false)]
+    fn overlap_goes_both_ways(#[case] one: &str, #[case] other: &str, #[case] expected: bool) {
+        assert_eq!([overlaps(one, other), overlaps(other, one)], [expected; 2]);
     }
 
     #[rstest]

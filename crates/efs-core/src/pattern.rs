@@ -1,6 +1,8 @@
-//! Text with variables that stand for a claim's names.
+//! Text with variables that stand for a claim's names, labels and annotations.
 
-use crate::directory::ClaimNames;
+use std::collections::BTreeMap;
+
+use crate::directory::{ClaimNames, PLAIN_NAME, is_plain_name};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pattern {
@@ -14,11 +16,14 @@ pub enum Piece {
     ClaimName,
     Namespace,
     PvName,
+    Label(String),
+    Annotation(String),
 }
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let allowed = "the variables are ${.PVC.name}, ${.PVC.namespace} and ${.PV.name}";
+        let allowed = "the variables are ${.PVC.name}, ${.PVC.namespace}, ${.PV.name}, \
+                       ${.PVC.labels.KEY} and ${.PVC.annotations.KEY}";
         let mut pieces = Vec::new();
         let mut rest = text;
         while let Some((literal, opened)) = rest.split_once("${") {
@@ -29,7 +34,8 @@ impl Pattern {
                 ".pvc.name" => Piece::ClaimName,
                 ".pvc.namespace" => Piece::Namespace,
                 ".pv.name" => Piece::PvName,
-                _ => return Err(format!("${{{variable}}} is unknown; {allowed}")),
+                _ => keyed(variable.trim())
+                    .ok_or_else(|| format!("${{{variable}}} is unknown; {allowed}"))?,
             });
             rest = after;
         }
@@ -39,14 +45,44 @@ impl Pattern {
 
     /// A missing name is an error: as an empty string it would give every claim one directory.
     pub fn expand(&self, claim: &ClaimNames) -> Result<String, String> {
+        let unnamed = || format!("the request does not name the claim; {}", ClaimNames::REMEDY);
+        let metadata = || claim.metadata.as_ref().ok_or(ClaimNames::NEEDS_BUILT_IN);
         let texts = self.pieces.iter().map(|piece| match piece {
-            Piece::Literal(text) => Some(text.as_str()),
-            Piece::ClaimName => claim.name.as_deref(),
-            Piece::Namespace => claim.namespace.as_deref(),
-            Piece::PvName => claim.pv.as_deref(),
+            Piece::Literal(text) => Ok(text.as_str()),
+            Piece::ClaimName => claim.name.as_deref().ok_or_else(unnamed),
+            Piece::Namespace => claim.namespace.as_deref().ok_or_else(unnamed),
+            Piece::PvName => claim.pv.as_deref().ok_or_else(unnamed),
+            Piece::Label(key) => value_of("label", key, &metadata()?.labels),
+            Piece::Annotation(key) => value_of("annotation", key, &metadata()?.annotations),
         });
-        let expanded: Option<String> = texts.collect();
-        expanded
-            .ok_or_else(|| format!("the request does not name the claim; {}", ClaimNames::REMEDY))
+        texts.collect()
+    }
+
+    pub fn reads_metadata(&self) -> bool {
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Label(_) | Piece::Annotation(_)))
+    }
+}
+
+/// The key keeps its letter case.
+fn keyed(variable: &str) -> Option<Piece> {
+    let key_after = |prefix: &str| {
+        let (head, key) = variable.split_at_checked(prefix.len())?;
+        (head.eq_ignore_ascii_case(prefix) && !key.is_empty()).then(|| key.to_owned())
+    };
+    key_after(".pvc.labels.")
+        .map(Piece::Label)
+        .or(key_after(".pvc.annotations.").map(Piece::Annotation))
+}
+
+/// A tenant's text is at most one directory's name.
+fn value_of<'a>(
+    kind: &str,
+    key: &str,
+    all: &'a BTreeMap<String, String>,
+) -> Result<&'a str, String> {
+    match all.get(key) {
+        Some(value) if is_plain_name(value) => Ok(value),
+        Some(value) => Err(format!("the claim's {kind} {key} is {value:?}; {PLAIN_NAME}")),
+        None => Err(format!("the claim has no {kind} {key}; add it")),
     }
 }

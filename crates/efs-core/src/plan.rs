@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::class::VolumeClass;
+use crate::class::{Kind, VolumeClass};
 use crate::cloud::{AccessPoint, NewAccessPoint};
 use crate::directory::ClaimNames;
 use crate::identity::Identity;
 use crate::ids::ClientToken;
 use crate::input::BadInput;
 use crate::path::RootPath;
+use crate::record::{Record, Stage};
 use crate::tags::{self, Tags};
 
 /// The tags that an installation puts on everything it makes.
@@ -18,7 +19,7 @@ pub struct TagPolicy {
     pub extra: Tags,
 }
 
-/// The access point that a request calls for. Equal requests give equal plans.
+/// The volume that a request calls for. Equal requests give equal plans.
 #[derive(Debug, Clone)]
 pub struct VolumePlan {
     pub name: String,
@@ -71,9 +72,17 @@ impl VolumePlan {
             let remedy = "--tags or a tagSpecification is set; remove those, or this parameter";
             return Err(BadInput::value("enableTagging", "false", remedy));
         }
+        let root = class.layout.directory(name, &class.claim)?;
+        if class.kind == Kind::Directory
+            && (root == class.layout.base || root.to_string().contains(':'))
+        {
+            let remedy =
+                "efs-dir needs a directory below basePath, with no colon; correct subPathPattern";
+            return Err(BadInput::value("directory", &root.to_string(), remedy));
+        }
         Ok(Self {
             name: name.to_owned(),
-            root: class.layout.directory(name, &class.claim)?,
+            root,
             class,
             token,
             reuse,
@@ -103,7 +112,22 @@ impl VolumePlan {
             root: self.root.clone(),
             permissions: self.class.permissions.clone(),
             identity,
+            enforces_identity: self.class.kind == Kind::Enforcing,
             tags,
+        }
+    }
+
+    /// The record of a volume that is about to be made.
+    pub fn record(&self, identity: Identity) -> Record {
+        Record {
+            volume: Some(self.name.clone()),
+            namespace: self.class.claim.namespace.clone(),
+            claim: self.class.claim.name.clone(),
+            base: Some(self.class.layout.base.to_string()),
+            identity: Some(identity),
+            on_delete: self.class.on_delete,
+            stage: Stage::Preparing,
+            ..Record::new(self.token.clone(), self.root.to_string())
         }
     }
 
@@ -118,7 +142,10 @@ impl VolumePlan {
         if !layout.base.contains(&found.root) {
             return Some(format!("its root {} is outside basePath {}", found.root, layout.base));
         }
-        match found.identity {
+        if self.class.kind == Kind::PassThrough && found.identity.is_some() {
+            return Some("it enforces a POSIX user".into());
+        }
+        match if self.class.kind == Kind::PassThrough { found.owner } else { found.identity } {
             None => Some("it enforces no POSIX user".into()),
             Some(identity) if !rule.admits(identity) => {
                 Some(format!("it enforces {identity}, and the class asks for {rule}"))

@@ -1,12 +1,13 @@
-//! Mounts on Linux, through efs-utils. Internal to efs-csi: no stable API.
+//! Mounts on Linux, through efs-utils, and the files on them. Internal to efs-csi: no stable API.
 
 pub mod children;
 pub mod efs_utils;
+pub mod files;
 mod helper;
 pub mod joinable;
 mod kernel;
 pub mod table;
-mod threads;
+pub mod threads;
 pub mod usage;
 
 pub use self::helper::LocalHelper;

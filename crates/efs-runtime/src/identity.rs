@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use csi_proto::csi::identity_server::{self, IdentityServer};
-use csi_proto::csi::plugin_capability::{self, service::Type};
+use csi_proto::csi::plugin_capability::{self, service::Type, volume_expansion};
 use csi_proto::csi::{
     GetPluginCapabilitiesRequest, GetPluginCapabilitiesResponse, GetPluginInfoRequest,
     GetPluginInfoResponse, PluginCapability, ProbeRequest, ProbeResponse,
@@ -48,7 +48,13 @@ impl identity_server::Identity for Identity {
             let service = plugin_capability::Service { r#type: kind.into() };
             PluginCapability { r#type: Some(plugin_capability::Type::Service(service)) }
         });
-        Ok(Response::new(GetPluginCapabilitiesResponse { capabilities: capabilities.collect() }))
+        let online =
+            plugin_capability::VolumeExpansion { r#type: volume_expansion::Type::Online.into() };
+        let expansion =
+            PluginCapability { r#type: Some(plugin_capability::Type::VolumeExpansion(online)) };
+        Ok(Response::new(GetPluginCapabilitiesResponse {
+            capabilities: capabilities.chain([expansion]).collect(),
+        }))
     }
 
     async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>, Status> {

@@ -7,6 +7,7 @@ pub mod events;
 pub mod health;
 pub mod identity;
 pub mod in_flight;
+pub mod keyed;
 pub mod kubernetes;
 pub mod leadership;
 pub mod placement;

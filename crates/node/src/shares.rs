@@ -6,7 +6,6 @@
 
 mod checks;
 mod error;
-mod keyed;
 mod sources;
 mod state;
 mod sweep;
@@ -20,6 +19,7 @@ use std::time::Duration;
 
 use efs_core::mount::{MountEntry, MountHelper, MountSpec, Mounter};
 use efs_host::joinable::Joinable;
+use efs_runtime::keyed::Keyed;
 use efs_runtime::telemetry::gauge;
 use tokio::fs;
 use tokio::sync::{Mutex, watch};
@@ -29,7 +29,6 @@ use self::checks::Checks;
 pub use self::checks::{Check, Condition};
 pub use self::error::PublishError;
 use self::error::failed_to;
-use self::keyed::Keyed;
 pub use self::state::MOUNTS;
 use self::state::{StateDir, remove_empty_dir};
 

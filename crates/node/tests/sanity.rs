@@ -71,7 +71,7 @@ async fn advertises_topology_exactly_when_it_has_some(
     identity.probe(ProbeRequest {}).await.unwrap();
     let advertised =
         identity.get_plugin_capabilities(GetPluginCapabilitiesRequest {}).await.unwrap();
-    assert_eq!(advertised.get_ref().capabilities.len(), 1 + usize::from(zone.is_some()));
+    assert_eq!(advertised.get_ref().capabilities.len(), 2 + usize::from(zone.is_some()));
     let info = node.node_get_info(NodeGetInfoRequest {}).await.unwrap().into_inner();
     let reported =
         info.accessible_topology.map(|it| it.segments["topology.kubernetes.io/zone"].clone());

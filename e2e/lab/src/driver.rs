@@ -64,6 +64,25 @@ impl Lab {
         Ok(controller)
     }
 
+    /// A plain CSI controller with data access, and its endpoint.
+    pub fn plain_controller(&self) -> anyhow::Result<(Command, String)> {
+        let endpoint = format!("unix://{}/controller.sock", self.directory().display());
+        let mut controller = self.command(built("efs-csi-controller")?);
+        controller.args(["--endpoint", &endpoint]).args(self.data_access());
+        controller.envs(efs_sim::sdk_environment(self.simulator)).env_remove("KUBECONFIG");
+        Ok((controller, endpoint))
+    }
+
+    /// The flags that give it to a controller that runs as a process.
+    pub fn data_access(&self) -> [String; 2] {
+        ["--data-access".into(), format!("--data-dir={}/roots", self.directory().display())]
+    }
+
+    /// A file as the simulator has it.
+    pub fn stored(&self, file_system: &str, path: &str) -> PathBuf {
+        self.directory().join(format!("efs/{file_system}/{path}"))
+    }
+
     /// The node plugin, for a lab without nodes.
     pub fn node_plugin(&self) -> anyhow::Result<Command> {
         Ok(self.command(built("efs-csi-node")?))

@@ -22,9 +22,10 @@ pub fn run(lab: &Path, tier: Tier) -> anyhow::Result<()> {
     let network = Network::set_up()?;
     let mut daemons = Daemons::new(lab.join("logs"))?;
     let simulator = start_simulator(lab, &network, &mut daemons)?;
-    if tier == Tier::Mounts {
+    if tier != Tier::Cluster && is_root() {
         install_mount_helper(lab)?;
-    } else {
+    }
+    if tier != Tier::Mounts {
         println!("step Starting etcd, the API server, the controller manager and the scheduler");
         control_plane::start(lab, &network, &mut daemons)?;
     }

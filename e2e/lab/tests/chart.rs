@@ -218,11 +218,24 @@ fn the_incumbents_image_is_ignored_with_a_notice() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab: cargo xtask test"]
-fn the_notes_say_what_this_release_cannot_do() -> Result<()> {
-    let notes = notes(&json!({
-        "controller": {"deleteAccessPointRootDir": true},
-    }))?;
-    assert!(notes.contains("cannot remove data"), "{notes}");
+fn data_access_gives_the_controller_efs_utils_and_privileges() -> Result<()> {
+    for (key, sidecars) in [("dataAccess", false), ("deleteAccessPointRootDir", true)] {
+        let values = json!({"controller": {key: true}, "sidecars": {"enabled": sidecars, "csiResizer": {"enabled": true}}});
+        let rendered = Rendered::new(&values)?;
+        let pod = rendered.pod(CONTROLLER);
+        let container = &pod["containers"][0];
+        assert_eq!(container["securityContext"], json!({"privileged": true}));
+        assert_eq!(
+            (&pod["securityContext"]["runAsUser"], &container["image"]),
+            (&json!(0), &json!("localhost/efs-csi-mounter:0.1.0"))
+        );
+        assert_eq!(
+            rendered.containers_with(CONTROLLER, "--handle-volume-inuse").len(),
+            usize::from(sidecars)
+        );
+        assert!(notes(&values)?.contains("iam/data-access.json"));
+        rendered.check_with_the_api_server()?;
+    }
     Ok(())
 }
 

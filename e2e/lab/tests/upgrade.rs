@@ -144,7 +144,7 @@ fn pods_and_volumes_outlive_an_upgrade_and_a_rollback() -> Result<()> {
 
     let agents = || lab.kubectl("get pods -n kube-system -l app=efs-csi-mount-agent -o name");
     let first_agents = agents()?;
-    upgrade(&lab, &["--set=debugLogs=true", "--wait", "--timeout=2m"])?;
+    upgrade(&lab, &["--set=debugLogs=true", "--wait=legacy", "--timeout=2m"])?;
     helm(&lab).args(["rollback", "efs-csi", "1", "--wait"]).read()?;
     wait_for_pods_of(&lab, 3)?;
     assert_eq!((first_agents.lines().count(), &agents()?), (2, &first_agents));

@@ -18,6 +18,8 @@ pub struct FileSystem {
     /// Its policy refuses anonymous mounts.
     pub requires_iam: bool,
     pub outage: Option<Outage>,
+    /// Added to each operation of the mounts that are made from now on.
+    pub file_latency_us: u64,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -86,4 +86,8 @@ pub enum Outage {
     Silence,
     /// Opening a directory fails with `EIO`.
     NoListings,
+    /// Removing a file fails with `EROFS`.
+    NoRemovals,
+    /// New mounts are denied.
+    NoAccess,
 }

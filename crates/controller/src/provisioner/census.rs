@@ -1,4 +1,5 @@
-//! Keeps the count of each class's access points current, for the metric that warns of the quota.
+//! Visits each class's file system now and then: to count its access points for the metric that
+//! warns of the quota, and to have its archives expire.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,25 +16,31 @@ use super::secrets::{self, Subject};
 
 const PERIOD: Duration = Duration::from_mins(5);
 
-pub async fn run(context: Arc<Context>) {
+pub async fn run(context: Arc<Context>, counts: bool) {
     loop {
-        let began = Instant::now();
+        let began = counts.then(Instant::now);
         for class in context.classes.state() {
-            if let Err(failure) = count(class.clone(), began, &context).await {
-                tracing::debug!(class = class.name_any(), %failure, "cannot count access points");
+            if let Err(failure) = visit(class.clone(), began, &context).await {
+                tracing::debug!(class = class.name_any(), %failure, "cannot visit its file system");
             }
         }
         tokio::time::sleep(PERIOD).await;
     }
 }
 
-/// It fails for a class whose secret depends on the claim. Such a one is counted at its next create.
-async fn count(class: Arc<StorageClass>, since: Instant, context: &Context) -> Result<(), Failure> {
+/// It fails for a class whose secret depends on the claim. Such a one waits for its next create.
+async fn visit(
+    class: Arc<StorageClass>,
+    since: Option<Instant>,
+    context: &Context,
+) -> Result<(), Failure> {
     let Class { mut driver_parameters, secrets: templates, .. } = Class::parse(class)?;
     let nobody = Subject { pv: "", namespace: "", claim: "", annotations: &BTreeMap::new() };
     let secret = templates.provisioner.map(|template| template.resolve(&nobody)).transpose()?;
     let secret = secrets::read(&context.client, secret.as_ref()).await?;
     let names = [ClaimNames::PV_KEY, ClaimNames::NAME_KEY, ClaimNames::NAMESPACE_KEY];
     driver_parameters.extend(names.map(|key| (key.into(), "any".into())));
-    Ok(context.volumes.count_access_points(&driver_parameters, &secret, since).await?)
+    // A tag may need a label that only a real claim has.
+    driver_parameters.retain(|key, _| !key.to_ascii_lowercase().contains("tagspecification"));
+    Ok(context.volumes.attend(&driver_parameters, &secret, since).await?)
 }

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpe
 use kube::ResourceExt;
 
 use super::class::Class;
-use super::intent;
+use super::{cloning, intent, resize};
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
@@ -19,6 +19,11 @@ const LEGACY_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner"
 pub const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub fn needs_us(claim: &PersistentVolumeClaim) -> bool {
+    is_unsettled(claim) || cloning::is_protected(claim) || resize::wanted(claim).is_some()
+}
+
+/// Whether its volume is yet to be made, or to be undone.
+pub fn is_unsettled(claim: &PersistentVolumeClaim) -> bool {
     wants_volume(claim) || intent::is_marked(claim)
 }
 
@@ -54,19 +59,25 @@ pub fn data_source(spec: &PersistentVolumeClaimSpec) -> Option<(&str, &str)> {
     local.or(spec.data_source_ref.as_ref().map(|source| (&*source.kind, &*source.name)))
 }
 
+pub fn source_claim(claim: &PersistentVolumeClaim) -> Option<&str> {
+    data_source(claim.spec.as_ref()?)
+        .filter(|(kind, _)| *kind == "PersistentVolumeClaim")
+        .map(|(_, name)| name)
+}
+
 /// Any kind of source but these two belongs to a populator, which makes a claim of its own.
 pub fn awaits_populator(claim: &PersistentVolumeClaim) -> bool {
     let source = claim.spec.as_ref().and_then(data_source);
     source.is_some_and(|(kind, _)| !["PersistentVolumeClaim", "VolumeSnapshot"].contains(&kind))
 }
 
-/// The request that the sidecar would send, less its secrets and topology.
+/// The request that the sidecar would send, less its secrets, topology and source.
 pub fn request(
     claim: &PersistentVolumeClaim,
     class: &Class,
 ) -> Result<CreateVolumeRequest, BadInput> {
     let spec = claim.spec.clone().unwrap_or_default();
-    check_is_provisionable(&spec)?;
+    check_is_provisionable(&spec, claim.metadata.namespace.as_ref())?;
     let mut parameters = class.driver_parameters.clone();
     parameters.extend([
         (ClaimNames::PV_KEY.into(), pv_name(claim)),
@@ -90,7 +101,7 @@ pub fn request(
     Ok(CreateVolumeRequest {
         name: pv_name(claim),
         capacity_range: Some(CapacityRange {
-            required_bytes: requested_bytes(&spec)?,
+            required_bytes: requested_bytes(claim)?,
             limit_bytes: 0,
         }),
         volume_capabilities: spec.access_modes.iter().flatten().map(capability).collect(),
@@ -99,15 +110,30 @@ pub fn request(
     })
 }
 
-fn check_is_provisionable(spec: &PersistentVolumeClaimSpec) -> Result<(), BadInput> {
+fn check_is_provisionable(
+    spec: &PersistentVolumeClaimSpec,
+    namespace: Option<&String>,
+) -> Result<(), BadInput> {
     if let Some(selector) = &spec.selector {
         let selector = serde_json::to_string(selector).unwrap_or_default();
         let remedy = "a selector picks among existing PVs; remove it to have one made";
         return Err(BadInput::value("spec.selector", &selector, remedy));
     }
-    if let Some((kind, name)) = data_source(spec) {
-        let remedy = "only empty volumes can be made; remove it";
+    if let Some((kind @ "VolumeSnapshot", name)) = data_source(spec) {
+        let remedy = "EFS has no snapshots; clone a claim instead";
         return Err(BadInput::value("spec.dataSource", &format!("{kind}/{name}"), remedy));
+    }
+    if let Some(other) = spec
+        .data_source_ref
+        .as_ref()
+        .and_then(|it| it.namespace.as_ref())
+        .filter(|it| Some(*it) != namespace)
+    {
+        return Err(BadInput::value(
+            "spec.dataSourceRef.namespace",
+            other,
+            "a source must be in the claim's own",
+        ));
     }
     match spec.volume_attributes_class_name.as_deref() {
         None | Some("") => Ok(()),
@@ -118,9 +144,10 @@ fn check_is_provisionable(spec: &PersistentVolumeClaimSpec) -> Result<(), BadInp
     }
 }
 
-fn requested_bytes(spec: &PersistentVolumeClaimSpec) -> Result<i64, BadInput> {
+pub fn requested_bytes(claim: &PersistentVolumeClaim) -> Result<i64, BadInput> {
     let key = "spec.resources.requests.storage";
-    let quantity = spec.resources.as_ref().and_then(|it| it.requests.as_ref()?.get("storage"));
+    let quantity =
+        claim.spec.as_ref().and_then(|it| it.resources.as_ref()?.requests.as_ref()?.get("storage"));
     let quantity =
         quantity.ok_or_else(|| BadInput::missing(key, "set it to a size such as 5Gi"))?;
     quantity::to_bytes(quantity)

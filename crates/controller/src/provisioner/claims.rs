@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use efs_core::access::Access;
+use efs_core::digest::sha256_hex;
+use efs_core::directory::ClaimMetadata;
 use efs_runtime::kubernetes::{describe, status_of};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -18,9 +20,9 @@ use super::class::{self, Class};
 use super::failure::Failure;
 use super::intent::{self, ClaimJournal, Intent};
 use super::secrets::{self, Subject};
-use super::{Context, claim, pv, topology};
+use super::{Context, claim, cloning, pv, resize, topology};
 use crate::metrics;
-use crate::volumes::VolumeError;
+use crate::volumes::{Made, VolumeError, content_source};
 
 const MAX_HAND_BACKS: u32 = 3;
 
@@ -29,21 +31,36 @@ pub async fn reconcile(claim: Arc<PersistentVolumeClaim>, context: Arc<Context>)
     let class = context.classes.get(&ObjectRef::new(claim::class_name(&claim)));
     let uid = claim.uid().unwrap_or_default();
     let circumstances = format!(
-        "{:?} {:?} {}",
+        "{:?} {:?} {} {:?}",
         class.as_deref().map(ResourceExt::uid),
         claim::selected_node(&claim),
-        claim::wants_volume(&claim)
+        claim::wants_volume(&claim),
+        choices(&claim),
     );
     if let Some(remaining) = context.retries.remaining(&uid, &circumstances) {
         return Action::requeue(remaining);
     }
-    let Err(failure) = advance(&claim, class, &context).await else {
-        return Action::await_change();
+    let is_unsettled = claim::is_unsettled(&claim);
+    let outcome = if is_unsettled {
+        advance(&claim, class, &context).await.map(|()| Action::await_change())
+    } else {
+        maintain(&claim, &context).await
     };
-    metrics::count("provision", false);
-    context.events.warning(&claim.object_ref(&()), "ProvisioningFailed", failure.to_string());
+    let failure = match outcome
+        .map_err(|failure| failure.unless_working(&claim.object_ref(&()), &context.events))
+    {
+        Ok(action) | Err(Ok(action)) => return action,
+        Err(Err(failure)) => failure,
+    };
+    let (operation, reason) = if is_unsettled {
+        ("provision", "ProvisioningFailed")
+    } else {
+        ("resize", "VolumeResizeFailed")
+    };
+    metrics::count(operation, false);
+    context.events.warning(&claim.object_ref(&()), reason, failure.to_string());
     let delay = context.retries.failed(&uid, &circumstances, failure.is_infeasible());
-    if failure.needs_another_node() && claim::selected_node(&claim).is_some() {
+    if is_unsettled && failure.needs_another_node() && claim::selected_node(&claim).is_some() {
         // Without this annotation the scheduler chooses again.
         let unselect = json!({"annotations": {claim::SELECTED_NODE: null}});
         match intent::patch(&context.client, &claim, unselect).await {
@@ -52,6 +69,19 @@ pub async fn reconcile(claim: Arc<PersistentVolumeClaim>, context: Arc<Context>)
         }
     }
     Action::requeue(delay)
+}
+
+/// What its author can edit to mend a refusal.
+fn choices(claim: &PersistentVolumeClaim) -> String {
+    let is_users =
+        |(key, _): &(&String, _)| !key.contains("kubernetes.io/") && *key != intent::MARK;
+    let annotations: Vec<_> = claim.annotations().iter().filter(is_users).collect();
+    sha256_hex(&format!("{:?} {annotations:?}", claim.labels()))
+}
+
+async fn maintain(claim: &PersistentVolumeClaim, context: &Context) -> Result<Action, Failure> {
+    resize::resize(claim, context).await?;
+    cloning::release(claim, context).await
 }
 
 async fn advance(
@@ -101,15 +131,32 @@ async fn provision(
     let Context { client, volumes, events, .. } = context;
     let reference = claim.object_ref(&());
     let (name, namespace) = (claim.name_any(), claim.namespace().unwrap_or_default());
-    events.normal(&reference, "Provisioning", format!("Making a volume for {namespace}/{name}"));
+    // A copy brings its claim round every few seconds.
+    let is_resumed = intent::is_marked(claim) && claim::source_claim(claim).is_some();
+    if !is_resumed {
+        events.normal(
+            &reference,
+            "Provisioning",
+            format!("Making a volume for {namespace}/{name}"),
+        );
+    }
 
     let mut request = claim::request(claim, class)?;
     let annotations = claim.annotations();
     let subject = Subject { pv: &request.name, namespace: &namespace, claim: &name, annotations };
     let secret_references = class.secrets.resolve(&subject)?;
     request.secrets = secrets::read(client, secret_references.provisioner.as_ref()).await?;
-    let mut order = volumes.order(&request).await?;
-    for warning in &order.warnings {
+    let source = cloning::source_of(claim, context).await?;
+    request.volume_content_source =
+        source.as_ref().map(|(_, it)| content_source(it.handle.clone()));
+    let metadata =
+        ClaimMetadata { labels: claim.labels().clone(), annotations: annotations.clone() };
+    let mut order = volumes.order(&request, Some(metadata)).await?;
+    if let Some((source_claim, source)) = source {
+        cloning::protect(&source_claim, context).await?;
+        order.source = Some(source);
+    }
+    for warning in order.warnings.iter().filter(|_| !is_resumed) {
         events.warning(&reference, "ParameterIgnored", warning.clone());
     }
     // Nothing tells the scheduler which zone would do, so it may choose wrongly for ever. A PV
@@ -119,17 +166,15 @@ async fn provision(
         (claim::selected_node(claim), order.plan.class.enforce_zone_affinity && is_patient);
     order.requisite = topology::requisite(client, &class.object, node, is_zonal).await?;
 
-    let (earlier, intent) = (
-        Intent::of(claim)?,
-        Intent::new(claim, &order.plan, secret_references.provisioner.clone()),
-    );
+    let (earlier, intent) =
+        (Intent::of(claim)?, Intent::new(claim, &order, secret_references.provisioner.clone()));
     if earlier.as_ref().is_some_and(|earlier| *earlier != intent) {
         return start_over(claim, context).await;
     }
     let (is_written, is_stale) = (AtomicBool::new(false), AtomicBool::new(false));
     let journal = ClaimJournal { client, claim, intent, is_written, is_stale };
-    let volume = match volumes.create(&order, &journal).await {
-        Ok(volume) => volume,
+    let Made { volume, annotations } = match volumes.create(&order, &journal).await {
+        Ok(made) => made,
         Err(_) if journal.is_stale.load(Relaxed) => return Ok(()),
         Err(VolumeError::Mismatch { .. }) if earlier.is_some() && order.plan.reuse.is_none() => {
             return start_over(claim, context).await;
@@ -144,7 +189,8 @@ async fn provision(
     };
 
     let bytes = request.capacity_range.unwrap_or_default().required_bytes;
-    let pv = pv::build(claim, class, volume, bytes, secret_references, &context.identity);
+    let mut pv = pv::build(claim, class, volume, bytes, secret_references, &context.identity);
+    pv.annotations_mut().extend(annotations);
     if let Err(error) = Api::all(client.clone()).create(&PostParams::default(), &pv).await
         && status_of(&error) != Some(409)
     {
@@ -180,7 +226,7 @@ async fn abandon(claim: &PersistentVolumeClaim, context: &Context) -> Result<(),
     let pv = claim::pv_name(claim);
     let access = Access::parse(&secrets::read(&context.client, intent.secret.as_ref()).await?)?;
     if let Some(reason) =
-        context.volumes.abandon(&intent.abandoned(claim, &pv), &access.account).await?.warning()
+        context.volumes.abandon(&intent.abandoned(claim, &pv), &access).await?.warning()
     {
         context.events.warning(&claim.object_ref(&()), "VolumeKept", reason);
     }

@@ -1,10 +1,15 @@
 //! Why one attempt at a claim or a PV failed.
 
+use std::time::Duration;
+
 use efs_core::input::BadInput;
+use efs_runtime::events::Events;
 use efs_runtime::kubernetes::describe;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::controller::Action;
 use tonic::Code;
 
-use crate::volumes::VolumeError;
+use crate::volumes::{Job, VolumeError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -26,6 +31,16 @@ pub enum Failure {
 impl Failure {
     pub fn api(action: impl Into<String>) -> impl FnOnce(kube::Error) -> Self {
         |error| Self::Api { action: action.into(), error }
+    }
+
+    /// A copy or a purge that goes on is no failure. It is reported, and looked at again soon.
+    pub fn unless_working(self, object: &ObjectReference, events: &Events) -> Result<Action, Self> {
+        let Self::Volume { error: VolumeError::Working(status) } = &self else { return Err(self) };
+        if status.is_news {
+            let reason = if matches!(status.job, Job::Copy(_)) { "Cloning" } else { "Purging" };
+            events.normal(object, reason, format!("Still {status}"));
+        }
+        Ok(Action::requeue(Duration::from_secs(2)))
     }
 
     /// Whether only a change to the class or the claim can help.

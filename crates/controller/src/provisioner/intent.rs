@@ -1,4 +1,4 @@
-//! The record, on a claim, that an access point may exist for it and have no PV yet.
+//! The record, on a claim, that a volume may exist for it and have no PV yet.
 //!
 //! It is written before AWS is asked, with a finalizer. So a claim that is deleted half-way
 //! stays until some controller has removed what was made for it.
@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use efs_core::handle::Service;
 use efs_core::ids::{ClientToken, FileSystemId};
 use efs_core::path::RootPath;
-use efs_core::plan::VolumePlan;
 use efs_runtime::kubernetes::{describe, status_of};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, SecretReference};
 use kube::api::{Patch, PatchParams};
@@ -17,14 +16,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::failure::Failure;
-use crate::volumes::{Abandoned, Journal};
+use crate::volumes::{Abandoned, Journal, Order};
 
 /// The name of both the finalizer and the annotation.
-const MARK: &str = "efs-csi.io/provisioning";
+pub const MARK: &str = "efs-csi.io/provisioning";
 const VERSION: u32 = 1;
 
 /// A claim's author can write this too. So it holds no token: the token derives from the claim,
-/// and a forged record can reach nothing but that claim's own access point.
+/// and a forged record can reach nothing but that claim's own volume.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Intent {
@@ -35,6 +34,9 @@ pub struct Intent {
     file_system_id: FileSystemId,
     root: RootPath,
     reuse: bool,
+    /// Whether the file system may hold a record and a directory for it.
+    #[serde(default)]
+    files: bool,
     /// The provisioner secret, since the class may be gone when it is needed.
     pub secret: Option<SecretReference>,
 }
@@ -46,9 +48,10 @@ pub fn is_marked(claim: &PersistentVolumeClaim) -> bool {
 impl Intent {
     pub fn new(
         claim: &PersistentVolumeClaim,
-        plan: &VolumePlan,
+        order: &Order,
         secret: Option<SecretReference>,
     ) -> Self {
+        let plan = &order.plan;
         Self {
             secret,
             service: plan.class.service,
@@ -57,6 +60,7 @@ impl Intent {
             file_system_id: plan.class.file_system.clone(),
             root: plan.root.clone(),
             reuse: plan.reuse.is_some(),
+            files: order.has_files,
         }
     }
 
@@ -88,6 +92,7 @@ impl Intent {
             file_system,
             token,
             is_shared: self.reuse,
+            has_files: self.files,
         }
     }
 }

@@ -21,6 +21,7 @@ use super::claim;
 use super::class::Class;
 use super::secrets::PerKind;
 use crate::users::User;
+use crate::volumes::{GID, ON_DELETE};
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const DELETION_SECRET: &str = "volume.kubernetes.io/provisioner-deletion-secret";
@@ -138,17 +139,41 @@ fn has_delete_policy(pv: &PersistentVolume) -> bool {
     policy == Some("Delete")
 }
 
-/// The PV's use of an access point, named in its handle or in its mount options.
+pub fn is_bound_to(pv: &PersistentVolume, claim: &PersistentVolumeClaim) -> bool {
+    pv.spec
+        .as_ref()
+        .and_then(|spec| spec.claim_ref.as_ref()?.uid.clone())
+        .is_some_and(|uid| Some(uid) == claim.uid())
+}
+
+/// What the PV uses: by its handle, its mount options and its attributes, or as plain NFS.
 pub fn user(pv: &PersistentVolume) -> Option<User> {
     let spec = pv.spec.as_ref()?;
     let in_options = || {
         let options = MountOptions::parse(spec.mount_options.as_ref()?, &mut Vec::new()).ok()?;
         AccessPointId::parse(options.get("accesspoint")?).ok()
     };
-    let in_handle = VolumeHandle::parse(&source(pv)?.volume_handle).ok()?.access_point_id();
+    let (handle, other_path) = match (source(pv), &spec.nfs) {
+        (Some(csi), _) => {
+            let mut attributes = csi.volume_attributes.iter().flatten();
+            (
+                &csi.volume_handle,
+                attributes
+                    .find(|(key, _)| key.trim().eq_ignore_ascii_case("path"))
+                    .map(|(_, path)| path),
+            )
+        }
+        (None, nfs) => nfs.as_ref().map(|nfs| (&nfs.server, Some(&nfs.path)))?,
+    };
+    let handle = VolumeHandle::parse(handle).ok()?;
+    let path = handle.path.as_ref().or(other_path).map_or("", |path| path.trim());
     Some(User {
         pv: pv.name_any(),
-        access_point: in_handle.or_else(in_options)?,
+        file_system: handle.file_system_id(),
+        access_point: handle.access_point_id().or_else(in_options),
+        path: efs_core::path::clean(&format!("/{path}")),
+        gid: pv.annotations().get(GID).and_then(|gid| gid.parse().ok()),
+        on_delete: pv.annotations().get(ON_DELETE).cloned(),
         claim: spec.claim_ref.as_ref().and_then(|it| it.namespace.clone().zip(it.name.clone())),
         has_delete_policy: has_delete_policy(pv),
         has_secret: pv

@@ -18,18 +18,25 @@ use super::pv::{self, DELETION_SECRET, Duty, FINALIZER};
 use super::secrets::{self, Subject};
 use super::{Context, claim};
 use crate::metrics;
-use crate::volumes::{Deletion, VolumeError};
+use crate::volumes::{Deletion, ON_DELETE, VolumeError};
 
 const ADD: &str = "finalizers";
 const REMOVE: &str = "$deleteFromPrimitiveList/finalizers";
 
 pub async fn reconcile(pv: Arc<PersistentVolume>, context: Arc<Context>) -> Action {
-    let (uid, circumstances) = (pv.uid().unwrap_or_default(), format!("{:?}", pv::duty(&pv)));
+    let (uid, circumstances) = (
+        pv.uid().unwrap_or_default(),
+        format!("{:?} {:?}", pv::duty(&pv), pv.annotations().get(ON_DELETE)),
+    );
     if let Some(remaining) = context.retries.remaining(&uid, &circumstances) {
         return Action::requeue(remaining);
     }
     let Err(failure) = advance(&pv.name_any(), &context).await else {
         return Action::await_change();
+    };
+    let failure = match failure.unless_working(&pv.object_ref(&()), &context.events) {
+        Ok(action) => return action,
+        Err(failure) => failure,
     };
     metrics::count("delete", false);
     context.events.warning(&pv.object_ref(&()), "VolumeFailedDelete", failure.to_string());
@@ -64,7 +71,7 @@ async fn delete_volume(pv: &PersistentVolume, context: &Context) -> Result<(), F
         volume_id: pv::source(pv).map(|csi| csi.volume_handle.clone()).unwrap_or_default(),
         secrets: secrets::read(&context.client, deletion_secret(pv, context)?.as_ref()).await?,
     };
-    let deletion = match context.volumes.delete(&request).await {
+    let deletion = match context.volumes.delete(&request, pv::user(pv).as_ref()).await {
         Ok(Deletion::InUse { pv: user, .. }) | Err(VolumeError::InUse { pv: user, .. })
             if user == pv.name_any() =>
         {
@@ -75,11 +82,15 @@ async fn delete_volume(pv: &PersistentVolume, context: &Context) -> Result<(), F
     if let Some(reason) = deletion.warning() {
         context.events.warning(&pv.object_ref(&()), "VolumeKept", reason);
     }
+    if let Some((reason, place)) = deletion.whereabouts() {
+        tracing::info!("{place}");
+        context.events.normal(&pv.object_ref(&()), reason, place);
+    }
     Ok(())
 }
 
 /// From the PV's annotations, or for a PV that is older than those, from its class.
-fn deletion_secret(
+pub fn deletion_secret(
     pv: &PersistentVolume,
     context: &Context,
 ) -> Result<Option<SecretReference>, Failure> {

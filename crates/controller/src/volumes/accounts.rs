@@ -21,6 +21,7 @@ pub struct Accounts {
 }
 
 pub struct Connection {
+    pub service: Service,
     pub cloud: Arc<dyn Cloud>,
     pub tagging: Tagging,
 }
@@ -49,7 +50,7 @@ impl Accounts {
         }
         let cloud = self.clouds.connect(service, account).await;
         let cloud = cloud.map_err(|allowed| BadInput::Secret { key: "region".into(), allowed })?;
-        let connection = Arc::new(Connection { cloud, tagging: Tagging::default() });
+        let connection = Arc::new(Connection { service, cloud, tagging: Tagging::default() });
         Ok(connections.entry(key).or_insert(connection).clone())
     }
 }

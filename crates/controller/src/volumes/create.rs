@@ -1,23 +1,25 @@
-//! From an order to an access point.
+//! From an order to a volume.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use csi_proto::csi::Volume;
 use efs_core::access::Account;
+use efs_core::class::Kind;
 use efs_core::cloud::{AccessPoint, Creation, Lane, LifeCycle, Listed};
 use efs_core::handle::VolumeHandle;
-use efs_core::identity::Identity;
 use efs_core::ids::AccessPointId;
 use efs_core::plan::VolumePlan;
 
+use super::holdings::is_contested;
 use super::inventory::FileSystem;
-use super::{Order, VolumeError, Volumes, reach};
+use super::{Abandoned, GID, ON_DELETE, Order, VolumeError, Volumes, reach};
 
 /// Where a caller notes, so that it survives a crash, that something may exist for its order.
 #[tonic::async_trait]
 pub trait Journal: Sync {
-    /// Called before an access point is made, and never for one that is merely adopted.
+    /// Called before anything is made, and never for an access point that is merely adopted.
     async fn record(&self) -> Result<(), String>;
 
     /// Called before one is adopted. A PV for a claim that has gone would be reclaimed at once,
@@ -39,45 +41,85 @@ impl Journal for NoJournal {
     }
 }
 
+pub struct Made {
+    pub volume: Volume,
+    /// For its PV.
+    pub annotations: BTreeMap<String, String>,
+}
+
 impl Volumes {
     /// Must run to its end: dropped half-way, it would leave a GID reserved for good.
-    pub async fn create(
-        &self,
-        order: &Order,
-        journal: &dyn Journal,
-    ) -> Result<Volume, VolumeError> {
-        let plan = &order.plan;
+    pub async fn create(&self, order: &Order, journal: &dyn Journal) -> Result<Made, VolumeError> {
+        let (plan, account) = (&order.plan, &order.access.account);
         let _guard = self.enter(&plan.token)?;
-        let account = &order.access.account;
         let file_system =
             self.file_system(plan.class.service, account, &plan.class.file_system).await?;
-        // Every read comes first, so that no failure can follow the one write.
-        let made = async {
-            let topology = reach::topology(order, &file_system).await?;
-            let attributes = reach::attributes(order, &file_system).await?;
-            Ok((topology, attributes, self.find_or_make(plan, &file_system, journal).await?))
-        };
-        let (accessible_topology, volume_context, access_point) =
-            made.await.map_err(|error| match error {
-                VolumeError::Mismatch { .. } => error,
-                _ if file_system.index().knows(&plan.token) => error.unsettled(),
-                _ => error,
-            })?;
+        file_system.bases.lock().insert(plan.class.layout.base.to_string());
+        let made = self.assemble(order, &file_system, journal).await;
+        let is_begun = || file_system.index().knows(&plan.token);
+        // The copy can never be finished, and the sidecar would ask for ever.
+        if matches!(made, Err(VolumeError::NoSource { .. }))
+            && !order.is_built_in()
+            && self.is_unfinished(order)
+        {
+            self.undo(&abandoned(plan), &order.access).await.map_err(VolumeError::unsettled)?;
+        }
+        let made = made.map_err(|error| match error {
+            VolumeError::Mismatch { .. } => error,
+            _ if is_begun() => error.unsettled(),
+            _ => error,
+        })?;
         if *account != Account::default() {
             file_system.needs_secret.store(true, Ordering::Relaxed);
         }
-        tracing::info!(volume = plan.name, id = %access_point.id, root = access_point.root, "ready");
-        Ok(Volume {
-            volume_id: VolumeHandle::write(
-                plan.class.service,
-                &access_point.file_system,
-                &access_point.id,
-            ),
-            capacity_bytes: plan.capacity_of(&access_point),
-            volume_context,
-            content_source: None,
-            accessible_topology,
+        tracing::info!(volume = plan.name, handle = made.volume.volume_id, "ready");
+        Ok(made)
+    }
+
+    fn is_unfinished(&self, order: &Order) -> bool {
+        let site = self.data.as_ref().and_then(|data| data.mounted(&order.plan.class.file_system));
+        site.is_some_and(|site| {
+            !site.store.known(|it| (it.token == order.plan.token).then_some(())).is_empty()
         })
+    }
+
+    /// Every read comes first, so that few failures can follow a write.
+    async fn assemble(
+        &self,
+        order: &Order,
+        file_system: &FileSystem,
+        journal: &dyn Journal,
+    ) -> Result<Made, VolumeError> {
+        let (plan, class) = (&order.plan, &order.plan.class);
+        let mut volume = Volume {
+            accessible_topology: reach::topology(order, file_system).await?,
+            volume_context: reach::attributes(order, file_system).await?,
+            content_source: order.content_source(),
+            ..Volume::default()
+        };
+        let identity = match self.lay_groundwork(order, file_system).await? {
+            Some(groundwork) if class.kind == Kind::Directory => {
+                volume.volume_id =
+                    VolumeHandle::write_directory(&class.file_system, &plan.root.to_string());
+                Some(self.make_directory(order, file_system, groundwork, journal).await?)
+            }
+            groundwork => {
+                let found = self.find_or_make(plan, file_system, journal).await?;
+                if let Some(groundwork) = groundwork {
+                    self.furnish_access_point(order, groundwork, &found).await?;
+                }
+                volume.volume_id =
+                    VolumeHandle::write(class.service, &found.file_system, &found.id);
+                volume.capacity_bytes = plan.capacity_of(&found);
+                found.listed().identity
+            }
+        };
+        let gid = identity
+            .filter(|_| class.kind != Kind::Enforcing)
+            .map(|it| (GID.into(), it.gid.to_string()));
+        let annotations =
+            gid.into_iter().chain(class.on_delete.map(|it| (ON_DELETE.into(), it.into())));
+        Ok(Made { volume, annotations: annotations.collect() })
     }
 
     async fn find_or_make(
@@ -87,7 +129,9 @@ impl Volumes {
         journal: &dyn Journal,
     ) -> Result<AccessPoint, VolumeError> {
         let mut own = self.look_up(file_system, &plan.token, Lane::Create).await?;
-        if own.is_none() && (plan.reuse.is_some() || plan.class.identity.fixed().is_none()) {
+        if own.is_none()
+            && (plan.reuse.is_some() || plan.class.identity.fixed().is_none() || is_contested(plan))
+        {
             self.inventory.freshen(file_system).await?;
             own = self.look_up(file_system, &plan.token, Lane::Create).await?;
         }
@@ -108,7 +152,7 @@ impl Volumes {
         file_system: &FileSystem,
     ) -> Result<AccessPoint, VolumeError> {
         let was_in_doubt = file_system.index().in_doubt_since(&plan.token).is_some();
-        let Some(identity) = reserve(plan, file_system).await? else {
+        let Some(identity) = self.reserve(plan, file_system, None).await? else {
             // An earlier attempt may have taken the last number.
             let (id, rule) = (&plan.class.file_system, plan.class.identity.clone());
             return match file_system
@@ -133,7 +177,7 @@ impl Volumes {
             Ok(Creation::TokenTaken(id)) => {
                 file_system.index().doubt(&plan.token, Instant::now());
                 let found = self.identify(plan, file_system, id).await?;
-                if found.identity != Some(identity) {
+                if found.listed().identity != Some(identity) {
                     // Somebody else made it, so the index has missed something.
                     file_system.refresh_in_background();
                 }
@@ -176,7 +220,10 @@ impl Volumes {
         found: AccessPoint,
     ) -> Result<AccessPoint, VolumeError> {
         if let Some(reason) = plan.mismatch(&found) {
-            return Err(VolumeError::Mismatch { id: found.id, reason });
+            return Err(VolumeError::Mismatch {
+                found: format!("access point {}", found.id),
+                reason,
+            });
         }
         if found.state == LifeCycle::Live {
             return Ok(found);
@@ -189,15 +236,16 @@ impl Volumes {
     }
 }
 
-async fn reserve(
-    plan: &VolumePlan,
-    file_system: &FileSystem,
-) -> Result<Option<Identity>, VolumeError> {
-    let (rule, asked) = (&plan.class.identity, Instant::now());
-    if let Some(identity) = file_system.index().reserve(&plan.token, rule) {
-        return Ok(Some(identity));
+fn abandoned(plan: &VolumePlan) -> Abandoned<'_> {
+    let (service, file_system, token) =
+        (plan.class.service, &plan.class.file_system, plan.token.clone());
+    Abandoned {
+        pv: &plan.name,
+        service,
+        file_system,
+        root: &plan.root,
+        token,
+        is_shared: false,
+        has_files: true,
     }
-    // Others may have deleted access points since the last listing.
-    file_system.list_since(asked, Lane::Create).await?;
-    Ok(file_system.index().reserve(&plan.token, rule))
 }

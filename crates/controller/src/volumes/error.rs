@@ -1,10 +1,14 @@
 //! Why a volume was not made or removed, and the gRPC code for each reason.
 
+use std::sync::Arc;
+
 use efs_core::cloud::{CloudError, CloudErrorKind as Kind};
 use efs_core::identity::IdentityRule;
 use efs_core::ids::{AccessPointId, FileSystemId};
 use efs_core::input::BadInput;
 use tonic::Code;
+
+use super::data::Status;
 
 #[derive(Debug, thiserror::Error)]
 pub enum VolumeError {
@@ -22,13 +26,24 @@ pub enum VolumeError {
          restore the secret"
     )]
     SecretMissing(AccessPointId),
-    #[error("PV {pv} is still bound to access point {id}")]
-    InUse { id: AccessPointId, pv: String },
-    #[error(
-        "--delete-access-point-root-dir is set, but this release cannot remove files, so access \
-         point {0} was kept; turn it off to delete the access point and keep the files"
-    )]
-    CannotDeleteData(AccessPointId),
+    #[error("PV {pv} is still bound to {volume}")]
+    InUse { volume: String, pv: String },
+    #[error("{0} needs data access; set the chart's controller.dataAccess, or --data-access")]
+    NoDataAccess(String),
+    #[error("cannot mount {file_system} in the controller: {problem}")]
+    Mount { file_system: FileSystemId, problem: String },
+    #[error("on {file_system}: {error}")]
+    Files { file_system: FileSystemId, error: Arc<std::io::Error> },
+    /// No failure: a copy or a purge goes on.
+    #[error("{0}")]
+    Working(Status),
+    /// An id or a path is another volume's.
+    #[error("{0}")]
+    Taken(String),
+    #[error("a directory at or around {0} is being removed; it will be tried again")]
+    Sealed(String),
+    #[error("the source {handle:?} cannot be copied: {reason}")]
+    NoSource { handle: String, reason: String },
     #[error("another call is working on this volume")]
     InFlight,
     #[error("too many deletes are waiting")]
@@ -38,10 +53,10 @@ pub enum VolumeError {
     #[error("access point {id} is about to be deleted with PV {pv}; a new one is made after that")]
     Predecessor { id: AccessPointId, pv: String },
     #[error(
-        "access point {id} already exists for this volume, but {reason}; make the class match \
+        "{found} already exists for this volume, but {reason}; make the class match \
          it, or give the claim another name"
     )]
-    Mismatch { id: AccessPointId, reason: String },
+    Mismatch { found: String, reason: String },
     #[error(
         "every id from {} to {} is in use on {file_system}; widen gidRangeStart and gidRangeEnd, \
          or delete unused volumes",
@@ -64,7 +79,7 @@ pub enum VolumeError {
         #[from]
         error: CloudError,
     },
-    /// Whatever went wrong, an access point may exist for the request.
+    /// Whatever went wrong, something may exist for the request.
     #[error("{0}")]
     Unsettled(Box<Self>),
 }
@@ -75,8 +90,13 @@ impl VolumeError {
     pub fn code(&self) -> Code {
         match self {
             Self::BadInput(_) | Self::Reference(_) => Code::InvalidArgument,
-            Self::InFlight | Self::Predecessor { .. } => Code::Aborted,
+            Self::InFlight | Self::Predecessor { .. } | Self::Working(_) | Self::Sealed(_) => {
+                Code::Aborted
+            }
+            Self::NoSource { .. } => Code::NotFound,
             Self::Backlog
+            | Self::Mount { .. }
+            | Self::Files { .. }
             | Self::Kubernetes(_)
             | Self::Unsteady(_)
             | Self::Journal(_)
@@ -87,7 +107,8 @@ impl VolumeError {
             | Self::NoMountTarget(_)
             | Self::SecretMissing(_)
             | Self::InUse { .. }
-            | Self::CannotDeleteData(_) => Code::FailedPrecondition,
+            | Self::NoDataAccess(_)
+            | Self::Taken(_) => Code::FailedPrecondition,
             Self::Cloud { error } => match error.kind {
                 Kind::Throttled | Kind::Transient | Kind::AccessPointNotFound => Code::Unavailable,
                 // The code that aws-efs-csi-driver gives, and that users' alerts look for.
@@ -118,7 +139,7 @@ fn remedy(error: &CloudError) -> &'static str {
             "; set fileSystemId to a file system in the controller's account and region, or the provisioner secret's"
         }
         Kind::QuotaExceeded => {
-            "; delete unused volumes, ask AWS to raise the quota, or use another file system"
+            "; delete unused volumes, ask AWS to raise the quota, or use another file system or provisioningMode efs-dir"
         }
         Kind::AccessPointNotFound | Kind::Rejected | Kind::Throttled | Kind::Transient => "",
     }

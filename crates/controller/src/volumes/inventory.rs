@@ -1,14 +1,14 @@
 //! One index of access points for each file system, and when to list it again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use efs_core::cloud::{AccessPoint, Cloud, CloudError, Lane, MountTarget};
 use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
-use efs_core::index::AccessPointIndex;
+use efs_core::index::VolumeIndex;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 use tokio::time::sleep_until;
@@ -46,12 +46,12 @@ impl Deref for FileSystem {
 }
 
 pub struct Knowledge {
-    id: FileSystemId,
+    pub id: FileSystemId,
     /// Whether a volume was made on it with a secret's role or region.
     pub needs_secret: AtomicBool,
     mount_targets: AsyncMutex<Option<(Instant, Vec<MountTarget>)>>,
     settle_time: Duration,
-    index: Mutex<AccessPointIndex>,
+    index: Mutex<VolumeIndex>,
     listed: Mutex<Option<Listing>>,
     /// Held while listing. It keeps the last failure for those who waited on that attempt.
     lister: AsyncMutex<Option<(Instant, CloudError)>>,
@@ -59,6 +59,11 @@ pub struct Knowledge {
     buried: Mutex<VecDeque<(Instant, AccessPointId)>>,
     /// The namespace that each legacy reusable access point went to, which no PV may show yet.
     pub adopters: Mutex<HashMap<AccessPointId, String>>,
+    /// When the index was last told of the volumes that have no access point.
+    pub directories_counted: Mutex<Option<Instant>>,
+    /// The base paths that creates have named. A class may be gone when its volumes are deleted.
+    pub bases: Mutex<BTreeSet<String>>,
+    sealed: Mutex<Vec<Weak<str>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -113,6 +118,9 @@ impl Inventory {
             zone: OnceCell::new(),
             buried: Mutex::default(),
             adopters: Mutex::default(),
+            directories_counted: Mutex::default(),
+            bases: Mutex::default(),
+            sealed: Mutex::default(),
         };
         file_systems.entry(id.clone()).or_insert(Arc::new(new)).clone()
     }
@@ -178,8 +186,25 @@ impl FileSystem {
         }
     }
 
-    pub fn index(&self) -> MutexGuard<'_, AccessPointIndex> {
+    pub fn index(&self) -> MutexGuard<'_, VolumeIndex> {
         self.index.lock()
+    }
+
+    /// Keeps new volumes from overlapping `path` until the result is dropped. Both this and the
+    /// next are called with the index locked.
+    pub fn seal(&self, path: &str) -> Arc<str> {
+        let (seal, mut sealed) = (Arc::from(path), self.sealed.lock());
+        sealed.retain(|other| other.strong_count() > 0);
+        sealed.push(Arc::downgrade(&seal));
+        seal
+    }
+
+    pub fn is_sealed(&self, path: &str) -> bool {
+        self.sealed
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .any(|seal| efs_core::path::overlaps(&seal, path))
     }
 
     /// Whether AWS may say "not found" of this access point only because it is so new.

@@ -2,28 +2,57 @@
 
 use std::collections::BTreeMap;
 
-use csi_proto::csi::volume_content_source::Type as Source;
-use csi_proto::csi::{CapacityRange, CreateVolumeRequest, Topology, VolumeCapability};
+use csi_proto::csi::volume_content_source::{Type, VolumeSource};
+use csi_proto::csi::{
+    CapacityRange, CreateVolumeRequest, Topology, VolumeCapability, VolumeContentSource,
+};
 use efs_core::access::Access;
-use efs_core::class::VolumeClass;
+use efs_core::class::{Kind, VolumeClass};
+use efs_core::directory::{ClaimMetadata, ClaimNames};
 use efs_core::input::BadInput;
 use efs_core::mount::MountOptions;
 use efs_core::plan::VolumePlan;
 use efs_core::reference::Reference;
 use efs_runtime::capability::{Usage, missing_field, required};
 
-use super::{VolumeError, Volumes, reference};
+use super::{Source, VolumeError, Volumes, reference};
 
 pub struct Order {
     pub plan: VolumePlan,
     pub access: Access,
     /// Where the volume must be reachable from: one of these, or anywhere if there are none.
     pub requisite: Vec<Topology>,
+    pub source: Option<Source>,
+    /// Whether it writes on the file system.
+    pub has_files: bool,
     pub warnings: Vec<String>,
 }
 
+impl Order {
+    pub fn is_built_in(&self) -> bool {
+        self.plan.class.claim.metadata.is_some()
+    }
+
+    pub fn source_handle(&self) -> Option<String> {
+        self.source.as_ref().map(|source| source.handle.clone())
+    }
+
+    pub fn content_source(&self) -> Option<VolumeContentSource> {
+        self.source_handle().map(content_source)
+    }
+}
+
+pub fn content_source(volume_id: String) -> VolumeContentSource {
+    VolumeContentSource { r#type: Some(Type::Volume(VolumeSource { volume_id })) }
+}
+
 impl Volumes {
-    pub async fn order(&self, request: &CreateVolumeRequest) -> Result<Order, VolumeError> {
+    /// The built-in provisioner gives the claim's `metadata`.
+    pub async fn order(
+        &self,
+        request: &CreateVolumeRequest,
+        metadata: Option<ClaimMetadata>,
+    ) -> Result<Order, VolumeError> {
         let name = required("name", &request.name)?;
         if request.volume_capabilities.is_empty() {
             return Err(missing_field("volume_capabilities").into());
@@ -32,7 +61,7 @@ impl Volumes {
         for capability in &request.volume_capabilities {
             check_capability(capability, &mut warnings)?;
         }
-        check_is_empty_volume(request)?;
+        let source = source_handle(request)?;
         let access = Access::parse(&request.secrets)?;
         if let Some(region) = &access.account.region {
             let is_home = region == self.accounts.home_region();
@@ -42,23 +71,49 @@ impl Volumes {
                 .try_for_each(|it| check_region(it, region, is_home))?;
         }
         let bytes = requested_bytes(request.capacity_range.unwrap_or_default())?;
-        let class = self.class(&request.parameters).await?;
+        let class = self.class(&request.parameters, metadata).await?;
         let plan = VolumePlan::new(name, bytes, class, &self.policy.tags)?;
         warnings.dedup();
         warnings.extend(plan.class.warnings.iter().cloned());
         let requisite = request.accessibility_requirements.clone().unwrap_or_default().requisite;
-        Ok(Order { plan, access, requisite, warnings })
+        let source = source.map(|handle| Source { handle, access: access.clone(), place: None });
+        let mut order = Order { plan, access, requisite, source, has_files: false, warnings };
+        self.check_is_servable(&order)?;
+        order.has_files = self.need_for_files(&order).is_some();
+        Ok(order)
+    }
+
+    fn check_is_servable(&self, order: &Order) -> Result<(), VolumeError> {
+        let class = &order.plan.class;
+        if order.source.is_some() && class.reuse_access_point {
+            return Err(BadInput::value(
+                "reuseAccessPoint",
+                "true",
+                "a copy needs a new volume; use another class",
+            )
+            .into());
+        }
+        // The sidecar cannot put the volume's group on its PV.
+        let is_under_sidecar = self.kubernetes.is_some() && !order.is_built_in();
+        if class.kind == Kind::Directory && is_under_sidecar && class.identity.gid.is_none() {
+            let remedy = format!("without a fixed gid, {}", ClaimNames::NEEDS_BUILT_IN);
+            return Err(BadInput::value("provisioningMode", "efs-dir", remedy).into());
+        }
+        self.need_for_files(order)
+            .filter(|_| self.data.is_none())
+            .map_or(Ok(()), |need| Err(VolumeError::NoDataAccess(need)))
     }
 
     pub(super) async fn class(
         &self,
         parameters: &BTreeMap<String, String>,
+        metadata: Option<ClaimMetadata>,
     ) -> Result<VolumeClass, VolumeError> {
         let referenced = match Reference::in_class(parameters)? {
             Some(it) => Some(reference::follow(self.kubernetes.as_ref(), &it).await?),
             None => None,
         };
-        Ok(VolumeClass::parse(parameters, referenced)?)
+        Ok(VolumeClass::parse(parameters, referenced, metadata)?)
     }
 }
 
@@ -96,19 +151,25 @@ fn check_region(
 }
 
 /// Handing out an empty volume in place of a copy would look like lost data.
-fn check_is_empty_volume(request: &CreateVolumeRequest) -> Result<(), BadInput> {
+fn source_handle(request: &CreateVolumeRequest) -> Result<Option<String>, BadInput> {
     if let Some(key) = request.mutable_parameters.keys().next() {
         return Err(BadInput::value("mutable parameter", key, "the driver has none; remove it"));
     }
-    let source = match request.volume_content_source.as_ref().and_then(|it| it.r#type.as_ref()) {
-        Some(Source::Snapshot(snapshot)) => &snapshot.snapshot_id,
-        Some(Source::Volume(volume)) => &volume.volume_id,
-        None => return Ok(()),
-    };
-    Err(BadInput::value("volume_content_source", source, "only empty volumes can be made"))
+    match request.volume_content_source.as_ref().map(|it| it.r#type.as_ref()) {
+        None => Ok(None),
+        Some(Some(Type::Volume(volume))) => {
+            Ok(Some(required("the source's volume_id", &volume.volume_id)?.into()))
+        }
+        Some(Some(Type::Snapshot(snapshot))) => Err(BadInput::value(
+            "snapshot",
+            &snapshot.snapshot_id,
+            "EFS has no snapshots; clone a claim instead",
+        )),
+        Some(None) => Err(missing_field("the kind of volume_content_source")),
+    }
 }
 
-fn requested_bytes(range: CapacityRange) -> Result<i64, BadInput> {
+pub fn requested_bytes(range: CapacityRange) -> Result<i64, BadInput> {
     let CapacityRange { required_bytes, limit_bytes } = range;
     if required_bytes < 0 || (limit_bytes != 0 && limit_bytes < required_bytes) {
         let given = format!("{required_bytes} to {limit_bytes} bytes");

@@ -1,9 +1,10 @@
-//! From where, and at which address, nodes can reach a new volume.
+//! From where, and at which address, nodes can reach a new volume, and the controller its files.
 
 use std::collections::BTreeMap;
 
 use csi_proto::csi::Topology;
 use efs_core::ZONE_KEY;
+use efs_core::access::Access;
 use efs_core::handle::Service;
 use serde_json::json;
 
@@ -53,4 +54,31 @@ pub async fn attributes(
         );
     }
     Ok(attributes)
+}
+
+/// The options that mount a file system's root here. The mount has the controller's own
+/// identity, and never an assumed role's: efs-utils cannot assume one.
+pub async fn root_options(
+    file_system: &FileSystem,
+    access: &Access,
+    zone: Option<&str>,
+) -> Result<Vec<String>, VolumeError> {
+    let mut options = vec!["iam".to_owned()];
+    options.extend(access.account.region.iter().map(|region| format!("region={region}")));
+    if file_system.connection.service != Service::Efs {
+        return Ok(options);
+    }
+    if access.account.role.is_none() {
+        // A One Zone file system's plain name resolves only in its zone. The right to ask is optional.
+        options.extend(file_system.zone().await.ok().flatten().map(|zone| format!("az={zone}")));
+    } else if access.resolves_by_dns {
+        options.push("crossaccount".into());
+    } else {
+        let targets = file_system.mount_targets().await?;
+        let nearest =
+            targets.iter().min_by_key(|it| !it.zone.iter().any(|it| Some(it.as_str()) == zone));
+        let nearest = nearest.ok_or_else(|| VolumeError::NoMountTarget(file_system.id.clone()))?;
+        options.push(format!("mounttargetip={}", nearest.address));
+    }
+    Ok(options)
 }

@@ -2,7 +2,7 @@
 
 use csi_proto::AccessMode;
 use csi_proto::csi::volume_capability::{AccessType, BlockVolume};
-use csi_proto::csi::volume_content_source::{Type as Source, VolumeSource};
+use csi_proto::csi::volume_content_source::{SnapshotSource, Type as Source};
 use csi_proto::csi::{
     CreateVolumeRequest, Topology, TopologyRequirement, VolumeCapability, VolumeContentSource,
 };
@@ -149,7 +149,7 @@ async fn a_denial_for_the_users_own_tags_explains_the_policy(
 #[case(|it: &mut CreateVolumeRequest| it.volume_capabilities[0] = mounted("ext4", ""), "fstype \"ext4\"")]
 #[case(|it: &mut CreateVolumeRequest| it.volume_capabilities[0] = mounted("", "tls,crossaccount"), "option \"crossaccount\"")]
 #[case(|it: &mut CreateVolumeRequest| it.volume_capabilities[0] = mounted("", "accesspoint=fsap-1"), "remove accesspoint=")]
-#[case(|it: &mut CreateVolumeRequest| it.volume_content_source = Some(clone_of("fs-1")), "only empty volumes")]
+#[case(|it: &mut CreateVolumeRequest| it.volume_content_source = Some(snapshot("snap-1")), "EFS has no snapshots")]
 #[case(|it: &mut CreateVolumeRequest| it.mutable_parameters = map(&[("iops", "1")]), "\"iops\"")]
 #[tokio::test]
 async fn bad_input_is_refused_before_aws_is_asked(
@@ -167,8 +167,10 @@ fn mounted(fs_type: &str, options: &str) -> VolumeCapability {
     VolumeCapability::mounted(AccessMode::MultiNodeMultiWriter, fs_type, vec![options.into()])
 }
 
-fn clone_of(handle: &str) -> VolumeContentSource {
-    VolumeContentSource { r#type: Some(Source::Volume(VolumeSource { volume_id: handle.into() })) }
+fn snapshot(handle: &str) -> VolumeContentSource {
+    VolumeContentSource {
+        r#type: Some(Source::Snapshot(SnapshotSource { snapshot_id: handle.into() })),
+    }
 }
 
 #[tokio::test]

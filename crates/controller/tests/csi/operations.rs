@@ -134,11 +134,34 @@ async fn without_adaptive_retries_a_throttled_call_gives_up_soon() {
     assert_eq!(driver.all_calls(), 3);
 }
 
+#[rstest]
+#[case(("provisioningMode", "efs-dir"))]
+#[case(("onDelete", "delete"))]
+#[case(("onDelete", "retain"))]
 #[tokio::test]
-async fn a_wish_to_delete_files_is_never_passed_over() {
-    let driver = Driver::with_flags(&["--delete-access-point-root-dir=true"]).await;
-    let status = driver.delete(&driver.seed([1])[0]).await.unwrap_err();
-    assert!(status.message().contains("cannot remove files") && driver.access_points().len() == 1);
+async fn a_class_that_needs_data_access_is_told_which_value_gives_it(
+    #[case] parameter: (&str, &str),
+) {
+    let message = Driver::start()
+        .await
+        .refusal(request("pvc-1", &[parameter]), Code::FailedPrecondition)
+        .await;
+    assert!(
+        message.contains(parameter.1) && message.contains("controller.dataAccess"),
+        "{message}"
+    );
+}
+
+#[tokio::test]
+async fn an_access_point_without_an_identity_still_holds_its_gid_across_a_restart() {
+    let mut driver = Driver::start().await;
+    let open = || request("pvc-1", &[("enforceIdentity", "false")]);
+    let first = driver.made_by(open()).await;
+    assert_eq!((first.user, first.creation_info.as_ref().unwrap().owner_gid), (None, 50_000));
+    driver.kill_and_restart().await;
+    assert_eq!(driver.made_by(request("pvc-2", &[])).await.user.unwrap().gid, 50_001);
+    assert_eq!(driver.made_by(open()).await, first);
+    driver.refusal(request("pvc-1", &[]), Code::AlreadyExists).await;
 }
 
 #[rstest]

@@ -2,10 +2,10 @@
 
 use csi_proto::csi::controller_service_capability::{Type as Capability, rpc};
 use csi_proto::csi::identity_client::IdentityClient;
-use csi_proto::csi::plugin_capability::{Type as Plugin, service};
+use csi_proto::csi::plugin_capability::Type as Plugin;
 use csi_proto::csi::{
-    CapacityRange, ControllerGetCapabilitiesRequest, CreateVolumeRequest,
-    GetPluginCapabilitiesRequest, GetPluginInfoRequest, ProbeRequest,
+    CapacityRange, ControllerExpandVolumeRequest, ControllerGetCapabilitiesRequest,
+    CreateVolumeRequest, GetPluginCapabilitiesRequest, GetPluginInfoRequest, ProbeRequest,
     ValidateVolumeCapabilitiesRequest, VolumeCapability,
 };
 use efs_sim::Policy;
@@ -27,10 +27,13 @@ async fn advertises_what_it_serves() {
 
     let plugin = identity.get_plugin_capabilities(GetPluginCapabilitiesRequest {}).await.unwrap();
     let plugin = plugin.into_inner().capabilities.into_iter().filter_map(|it| it.r#type);
-    let plugin: Vec<_> = plugin.map(|Plugin::Service(it)| it.r#type()).collect();
+    let name = |capability| match capability {
+        Plugin::Service(it) => it.r#type().as_str_name(),
+        Plugin::VolumeExpansion(it) => it.r#type().as_str_name(),
+    };
     assert_eq!(
-        plugin,
-        [service::Type::ControllerService, service::Type::VolumeAccessibilityConstraints]
+        plugin.map(name).collect::<Vec<_>>(),
+        ["CONTROLLER_SERVICE", "VOLUME_ACCESSIBILITY_CONSTRAINTS", "ONLINE"]
     );
 
     let rpcs = driver
@@ -41,7 +44,7 @@ async fn advertises_what_it_serves() {
     let rpcs = rpcs.into_inner().capabilities.into_iter().filter_map(|it| it.r#type);
     assert_eq!(
         rpcs.map(|Capability::Rpc(it)| it.r#type()).collect::<Vec<_>>(),
-        [rpc::Type::CreateDeleteVolume]
+        [rpc::Type::CreateDeleteVolume, rpc::Type::CloneVolume, rpc::Type::ExpandVolume]
     );
 }
 
@@ -129,4 +132,31 @@ async fn validates_capabilities(
         reply.map(|it| it.into_inner().confirmed.is_some()).map_err(|it| it.code()),
         expected
     );
+}
+
+#[rstest]
+#[case(FS, Some((11, 0)), Ok(11))]
+#[case(FS, Some((0, 12)), Ok(12))]
+#[case(FS, Some((11, 10)), Err(Code::InvalidArgument))]
+#[case(FS, None, Err(Code::InvalidArgument))]
+#[case("", Some((11, 0)), Err(Code::InvalidArgument))]
+#[case("fake-vol-id", Some((11, 0)), Err(Code::NotFound))]
+#[tokio::test]
+async fn expansion_grants_the_size_and_needs_no_node(
+    #[case] handle: &str,
+    #[case] range: Option<(i64, i64)>,
+    #[case] expected: Result<i64, Code>,
+) {
+    let capacity_range =
+        range.map(|(required_bytes, limit_bytes)| CapacityRange { required_bytes, limit_bytes });
+    let request = ControllerExpandVolumeRequest { volume_id: handle.into(), capacity_range };
+    let reply = Driver::start()
+        .await
+        .client()
+        .controller_expand_volume(request)
+        .await
+        .map(tonic::Response::into_inner);
+    let reply =
+        reply.map(|it| (it.capacity_bytes, it.node_expansion_required)).map_err(|it| it.code());
+    assert_eq!(reply, expected.map(|bytes| (bytes, false)));
 }

@@ -83,6 +83,15 @@ impl MountSpec {
         row.map(|(_, advice)| (*advice).to_owned())
     }
 
+    /// The same for the controller's mount of a root, which no PV or node setting bears on.
+    pub fn advice_for_controller(&self, said: &str) -> Option<String> {
+        if said.contains(DENIED) || said.contains("Secret Access Key are not found") {
+            let rights = "ClientMount, ClientWrite and ClientRootAccess";
+            return Some(format!("The controller's own role needs {rights} on the file system"));
+        }
+        self.advice(said).filter(|advice| !advice.contains("mount agent"))
+    }
+
     fn why_denied(&self) -> String {
         let policy = if self.options.has("iam") || self.service == Service::S3Files {
             "The node's role may lack the right to mount: allow it ClientMount in its own policy \

@@ -54,9 +54,18 @@ pub struct EfsUtilsSettings {
     /// The same for s3files-utils.conf
     #[arg(long, default_value = "", value_name = "LIST", value_parser = Setting::parse_list)]
     s3files_utils_conf_overrides: Overrides,
+    #[arg(skip)]
+    is_beside_a_node: bool,
 }
 
 impl EfsUtilsSettings {
+    /// Keeps to ports below a node's. On the host's network we could otherwise take the port of a
+    /// proxy that is restarting, and with it a pod's I/O.
+    #[must_use]
+    pub fn with_own_ports(&self) -> Self {
+        Self { is_beside_a_node: true, ..self.clone() }
+    }
+
     pub fn is_default(&self) -> bool {
         let nothing_given = Self::augment_args(Command::new("")).get_matches_from([""]);
         Self::from_arg_matches(&nothing_given).is_ok_and(|default| default == *self)
@@ -126,6 +135,9 @@ impl EfsUtilsSettings {
             Setting::new("mount", "port_range_upper_bound", &upper_port),
             Setting::new("client-info", "source", &"k8s"),
         ];
+        let own_ports = [("port_range_lower_bound", 19_049), ("port_range_upper_bound", 20_048)];
+        let own_ports = own_ports.iter().filter(|_| self.is_beside_a_node);
+        common.extend(own_ports.map(|(key, port)| Setting::new("mount", key, port)));
         // Without it, every mount asks instance metadata.
         common.extend(region.map(|region| Setting::new("mount", "region", &region)));
         let efs = [

@@ -156,7 +156,7 @@ impl Node {
 
     /// A file as the simulator has it.
     pub fn stored(&self, path: &str) -> PathBuf {
-        self.home.join(format!("efs/{FS}{path}"))
+        self.lab().stored(FS, path)
     }
 
     pub fn access_point(&self, path: &str, id: u32) -> Result<String> {

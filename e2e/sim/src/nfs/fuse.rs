@@ -21,7 +21,11 @@ const BUFFER_BYTES: usize = (1 << 20) + (1 << 12);
 const CALLER: std::ops::Range<usize> = 24..32;
 const OPCODE: std::ops::Range<usize> = 4..8;
 const REQUEST_ID: std::ops::Range<usize> = 8..16;
+const UNLINK: u32 = 10;
 const OPEN_DIRECTORY: u32 = 27;
+/// Of a mount with latency. NFS keeps attributes for at least this long.
+const ATTRIBUTE_LIFE: Duration = Duration::from_secs(3);
+const CALLS_AT_ONCE: usize = 128;
 
 pub fn wait_out_silence(outage: impl Fn() -> Option<Outage>) {
     while outage() == Some(Outage::Silence) {
@@ -35,16 +39,21 @@ pub fn serve(
     device: &OwnedFd,
     directory: &Path,
     user: Option<PosixUser>,
-    outage: impl Fn() -> Option<Outage>,
+    latency: Duration,
+    outage: impl Fn() -> Option<Outage> + Sync,
 ) -> anyhow::Result<()> {
     // By way of a descriptor, since `user` may not be allowed to walk down to the directory.
     let root = File::open(directory)?;
-    // Nothing is cached past a close, so that what one node writes the other reads.
+    // Otherwise nothing is cached past a close, so that what one node writes the other reads.
+    let (life, threads) =
+        if latency.is_zero() { (Duration::ZERO, 1) } else { (ATTRIBUTE_LIFE, CALLS_AT_ONCE) };
     let files = PassthroughFs::<()>::new(Config {
         root_dir: format!("/proc/self/fd/{}/", root.as_raw_fd()),
-        attr_timeout: Duration::ZERO,
-        entry_timeout: Duration::ZERO,
+        attr_timeout: life,
+        entry_timeout: life,
         cache_policy: CachePolicy::Auto,
+        // In place of a descriptor for each file, of which a benchmark has too many.
+        inode_file_handles: user.is_none() && !latency.is_zero(),
         ..Config::default()
     })?;
     if let Some(PosixUser { uid, gid }) = user {
@@ -52,22 +61,47 @@ pub fn serve(
         set_thread_gid(Gid::from_raw(gid))?;
         set_thread_uid(Uid::from_raw(uid))?;
     }
-    rustix::io::ioctl_fionbio(device, true)?;
+    rustix::io::ioctl_fionbio(device, latency.is_zero())?;
     let server = Server::new(files);
+    let answer = || answer(&server, device, user, latency, &outage);
+    std::thread::scope(|scope| {
+        for _ in 1..threads {
+            scope.spawn(answer);
+        }
+        answer()
+    })
+}
+
+fn answer(
+    server: &Server<PassthroughFs>,
+    device: &OwnedFd,
+    user: Option<PosixUser>,
+    latency: Duration,
+    outage: &impl Fn() -> Option<Outage>,
+) -> anyhow::Result<()> {
     let (mut request, mut reply) = (vec![0; BUFFER_BYTES], vec![0; BUFFER_BYTES]);
     loop {
-        // A request that is still unread can be killed, as one that waits for NFS can.
-        let _ = poll(&mut [PollFd::new(device, PollFlags::IN)], None);
-        wait_out_silence(&outage);
+        if latency.is_zero() {
+            // A request that is still unread can be killed, as one that waits for NFS can.
+            let _ = poll(&mut [PollFd::new(device, PollFlags::IN)], None);
+            wait_out_silence(outage);
+        }
         let length = match rustix::io::read(device, &mut request[..]) {
             Ok(length) => length,
             Err(Errno::NODEV | Errno::CONNABORTED) => return Ok(()),
             Err(Errno::INTR | Errno::NOENT | Errno::AGAIN) => continue,
             Err(error) => return Err(error.into()),
         };
-        if request[OPCODE] == OPEN_DIRECTORY.to_ne_bytes() && outage() == Some(Outage::NoListings) {
-            let header = [16, -Errno::IO.raw_os_error()].map(i32::to_ne_bytes);
-            rustix::io::write(device, &[header.as_flattened(), &request[REQUEST_ID]].concat())?;
+        std::thread::sleep(latency);
+        let refusal = match u32::from_ne_bytes(request[OPCODE].try_into()?) {
+            OPEN_DIRECTORY if outage() == Some(Outage::NoListings) => Some(Errno::IO),
+            UNLINK if outage() == Some(Outage::NoRemovals) => Some(Errno::ROFS),
+            _ => None,
+        };
+        if let Some(error) = refusal {
+            let header = [16, -error.raw_os_error()].map(i32::to_ne_bytes);
+            let _ =
+                rustix::io::write(device, &[header.as_flattened(), &request[REQUEST_ID]].concat());
             continue;
         }
         if let Some(PosixUser { uid, gid }) = user {

@@ -8,16 +8,21 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Component, Path, PathBuf};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{MountRequest, Verdict, fuse};
-use crate::{AccessPoint, PosixUser, Simulator};
+use crate::{AccessPoint, Outage, PosixUser, Simulator};
 
 /// Serves mounts from `data/FILE-SYSTEM-ID/`, each on a thread of its own. Needs root.
 pub fn start(simulator: Simulator, socket: &Path, data: PathBuf) -> anyhow::Result<()> {
+    // A descriptor is held for each file that a client knows of.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let listener = UnixListener::bind(socket)?;
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
@@ -39,7 +44,12 @@ fn serve(simulator: &Simulator, mut client: UnixStream, data: &Path) -> anyhow::
     let file_system = request.file_system.clone();
     let outage = || simulator.state().mountable(&file_system)?.outage;
     fuse::wait_out_silence(outage);
-    let (verdict, export) = match export(simulator, &request, data) {
+    let granted = if outage() == Some(Outage::NoAccess) {
+        Err(Verdict::AccessDenied)
+    } else {
+        export(simulator, &request, data)
+    };
+    let (verdict, export) = match granted {
         Ok(export) => (Verdict::Granted { enforces_identity: export.1.is_some() }, Some(export)),
         Err(refusal) => (refusal, None),
     };
@@ -51,7 +61,8 @@ fn serve(simulator: &Simulator, mut client: UnixStream, data: &Path) -> anyhow::
     let Some((directory, user)) = export else { return Ok(()) };
     let device = receive_device(&client)?;
     drop(client);
-    fuse::serve(&device, &directory, user, outage)
+    let latency = simulator.state().mountable(&file_system).map_or(0, |it| it.file_latency_us);
+    fuse::serve(&device, &directory, user, Duration::from_micros(latency), outage)
 }
 
 fn export(

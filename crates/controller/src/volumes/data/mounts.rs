@@ -1,0 +1,54 @@
+//! Mounting a file system's root in the controller's own container.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use efs_core::ids::FileSystemId;
+use efs_core::mount::{MountHelper, MountSpec, Mounter};
+use efs_host::Kernel;
+use efs_host::efs_utils::EfsUtils;
+use tokio::fs;
+
+#[tonic::async_trait]
+pub trait RootMounts: Send + Sync {
+    /// Returns where the root is.
+    async fn mount(&self, id: &FileSystemId, spec: &MountSpec) -> io::Result<PathBuf>;
+}
+
+pub struct EfsUtilsMounts {
+    pub efs_utils: Arc<EfsUtils>,
+    pub directory: PathBuf,
+}
+
+const KERNEL: Kernel = Kernel { unmount_limit: std::time::Duration::from_secs(2) };
+
+#[tonic::async_trait]
+impl RootMounts for EfsUtilsMounts {
+    async fn mount(&self, id: &FileSystemId, spec: &MountSpec) -> io::Result<PathBuf> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory).await?;
+        let at = fs::canonicalize(&self.directory).await?.join(id.as_str());
+        let is_mounted =
+            async || KERNEL.table().await.map(|it| it.iter().any(|entry| entry.point == at));
+        if !is_mounted().await? {
+            fs::create_dir_all(&at).await?;
+            self.efs_utils.helper.mount(spec.command(&at)).await?;
+        }
+        // On the bare directory, every volume would seem to have no files.
+        if is_mounted().await? {
+            Ok(at)
+        } else {
+            Err(io::Error::other("it reported success, but mounted nothing"))
+        }
+    }
+}
+
+impl EfsUtilsMounts {
+    /// While their proxies still run.
+    pub async fn unmount_all(&self) {
+        let Ok(directory) = fs::canonicalize(&self.directory).await else { return };
+        let table = KERNEL.table().await.unwrap_or_default();
+        let roots = table.iter().filter(|entry| entry.point.parent() == Some(&directory));
+        futures::future::join_all(roots.map(|root| KERNEL.abandon(&root.point))).await;
+    }
+}

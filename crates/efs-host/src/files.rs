@@ -1,0 +1,89 @@
+//! Volumes' files, reached through a mount of their file system's root. Every call here blocks.
+//!
+//! Tenants write these trees while we work on them as root. So nothing is reached by a path:
+//! each step is one name in a directory that we hold open, and never follows a symlink.
+
+mod at;
+mod copy;
+mod purge;
+mod store;
+mod walk;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use self::copy::Ownership;
+pub use self::store::{Evidence, Fate, Furnishing, Source, Store};
+
+/// Asked before each change. It may wait, to set a pace, or fail, to stop the work there.
+pub type Gate = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
+
+/// How a copy or a purge is to go, and how far it has got.
+pub struct Work {
+    /// EFS is bound by latency, so this is the number of calls in flight.
+    pub threads: usize,
+    pub gate: Gate,
+    pub progress: Arc<Progress>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    files: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Progress {
+    pub fn files(&self) -> u64 {
+        self.files.load(Ordering::Relaxed)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    fn add(&self, files: u64, bytes: u64) {
+        self.files.fetch_add(files, Ordering::Relaxed);
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+}
+
+/// Spaces out the calls of any number of threads.
+pub struct Pace {
+    gap: Duration,
+    next: Mutex<Instant>,
+}
+
+impl Pace {
+    pub fn per_second(calls: std::num::NonZeroU32) -> Self {
+        Self { gap: Duration::from_secs(1) / calls.get(), next: Mutex::new(Instant::now()) }
+    }
+
+    pub fn wait(&self) {
+        std::thread::sleep(self.delay(Instant::now()));
+    }
+
+    fn delay(&self, now: Instant) -> Duration {
+        let mut next = self.next.lock();
+        let turn = now.max(*next);
+        *next = turn + self.gap;
+        turn - now
+    }
+}
+
+#[cfg(test)]
+impl Work {
+    fn with_gate(gate: impl Fn() -> io::Result<()> + Send + Sync + 'static) -> Self {
+        Self { threads: 4, gate: Arc::new(gate), progress: Arc::default() }
+    }
+}
+
+#[test]
+fn a_pace_spaces_calls_and_saves_up_no_burst() {
+    let (pace, later) =
+        (Pace::per_second(10.try_into().unwrap()), Instant::now() + Duration::from_hours(1));
+    assert_eq!([0; 3].map(|_| pace.delay(later).as_millis()), [0, 100, 200]);
+}

@@ -1,0 +1,97 @@
+//! Steps from an open directory, none of which follows a symlink.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use efs_core::identity::Identity;
+use efs_core::path::components;
+use rustix::fs::{
+    AtFlags, Dir, Gid, Mode, OFlags, Stat, Uid, fchmod, fchown, fstat, mkdirat, openat, statat,
+};
+use rustix::io::{Errno, Result};
+use rustix::path::Arg;
+
+pub const NO_FOLLOW: AtFlags = AtFlags::SYMLINK_NOFOLLOW;
+
+pub fn open_dir(parent: impl AsFd, name: impl Arg) -> Result<OwnedFd> {
+    openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Opens a directory that is made if need be. One that exists keeps its mode.
+pub fn ensure_dir(parent: impl AsFd, name: impl Arg + Copy, mode: u32) -> Result<OwnedFd> {
+    let (parent, mode) = (parent.as_fd(), Mode::from_raw_mode(mode));
+    if let Some(found) = if_there(open_dir(parent, name))? {
+        return Ok(found);
+    }
+    match mkdirat(parent, name, mode) {
+        Err(Errno::EXIST) => open_dir(parent, name),
+        // The umask had its say.
+        made => {
+            made.and_then(|()| open_dir(parent, name)).and_then(|it| fchmod(&it, mode).map(|()| it))
+        }
+    }
+}
+
+/// `None` if nothing is there. A symlink or a mount on the way is an error.
+pub fn find(root: &OwnedFd, path: &str) -> io::Result<Option<OwnedFd>> {
+    descend(root, path, |parent, name| if_there(open_dir(parent, name)))
+}
+
+pub fn ensure_path(root: &OwnedFd, path: &str) -> io::Result<OwnedFd> {
+    descend(root, path, |parent, name| ensure_dir(parent, name, 0o755).map(Some))?
+        .ok_or(Errno::NOENT.into())
+}
+
+fn descend(
+    root: &OwnedFd,
+    path: &str,
+    step: impl Fn(&OwnedFd, &str) -> Result<Option<OwnedFd>>,
+) -> io::Result<Option<OwnedFd>> {
+    let (mut here, device) = (open_dir(root, ".")?, fstat(root)?.st_dev);
+    for name in components(path) {
+        let astray = || {
+            let problem = format!("{path} passes through {name:?}, which is not a plain directory");
+            io::Error::new(io::ErrorKind::NotADirectory, problem)
+        };
+        here = match if name == ".." { Err(Errno::LOOP) } else { step(&here, name) } {
+            Ok(Some(next)) if fstat(&next)?.st_dev == device => next,
+            Ok(None) => return Ok(None),
+            Ok(Some(_)) | Err(Errno::LOOP | Errno::NOTDIR) => return Err(astray()),
+            Err(error) => return Err(error.into()),
+        };
+    }
+    Ok(Some(here))
+}
+
+/// A path's parent, and its last name.
+pub fn split(path: &str) -> (&str, &str) {
+    path.trim_end_matches('/').rsplit_once('/').unwrap_or(("", path))
+}
+
+/// Another NFS client's removal shows as a stale handle.
+pub fn if_there<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Errno::NOENT | Errno::STALE) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn stat(parent: impl AsFd, name: impl Arg) -> Result<Option<Stat>> {
+    if_there(statat(parent, name, NO_FOLLOW))
+}
+
+pub fn names(directory: impl AsFd) -> Result<impl Iterator<Item = Result<CString>>> {
+    let entries = Dir::read_from(directory)?.map(|entry| Ok(entry?.file_name().to_owned()));
+    Ok(entries.filter(|name| !matches!(name.as_ref().map(CString::as_bytes), Ok(b"." | b".."))))
+}
+
+/// The owner first, since a new owner clears the set-id bits.
+pub fn give(file: impl AsFd, owner: Identity, mode: u32) -> Result<()> {
+    fchown(
+        &file,
+        Some(Uid::from_raw_unchecked(owner.uid)),
+        Some(Gid::from_raw_unchecked(owner.gid)),
+    )?;
+    fchmod(&file, Mode::from_raw_mode(mode))
+}

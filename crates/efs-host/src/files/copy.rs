@@ -1,0 +1,273 @@
+//! Copying a tree, so that a copy which was cut short can be taken up again.
+//!
+//! A file gets its time last. One with its source's size and time is therefore whole, and is not
+//! copied again.
+
+mod contents;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use efs_core::identity::Identity;
+use parking_lot::Mutex;
+use rustix::fs::{
+    AtFlags, FileType, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid, chmodat, chownat, fstat,
+    futimens, linkat, mknodat, openat, readlinkat, renameat, symlinkat, unlinkat, utimensat,
+};
+use rustix::io::Errno;
+
+use super::Work;
+use super::at::{NO_FOLLOW, ensure_dir, give, if_there, open_dir, stat};
+use super::purge::purge;
+use super::walk::{Node, Visitor, walk};
+
+/// As deep as EFS lets a tree be made.
+const MAX_DEPTH: usize = 1000;
+const ATTEMPTS: usize = 3;
+const LINK_LOCKS: u8 = 251;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Ownership {
+    /// The source volume's identity, where it is known.
+    pub from: Option<Identity>,
+    /// Whether the source's pods are held to it. What they cannot read is then not theirs to copy.
+    pub is_from_enforced: bool,
+    pub to: Identity,
+    /// Otherwise the pods' own users keep their files.
+    pub is_to_enforced: bool,
+}
+
+impl Ownership {
+    fn of(self, file: &Stat) -> Identity {
+        let is_the_volumes =
+            self.is_to_enforced || self.from.is_some_and(|it| it.uid == file.st_uid);
+        Identity { uid: if is_the_volumes { self.to.uid } else { file.st_uid }, gid: self.to.gid }
+    }
+
+    fn check_readable(self, file: &Stat) -> io::Result<()> {
+        // An owner can give itself any right.
+        let is_bound =
+            |it: &Identity| self.is_from_enforced && it.uid != 0 && it.uid != file.st_uid;
+        let Some(reader) = self.from.filter(is_bound) else { return Ok(()) };
+        let granted = file.st_mode >> if reader.gid == file.st_gid { 3 } else { 0 };
+        let needed = if kind_of(file).is_dir() { 0o5 } else { 0o4 };
+        if granted & needed == needed {
+            return Ok(());
+        }
+        let problem =
+            format!("the source volume's user {reader} may not read it; correct its owner or mode");
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, problem))
+    }
+}
+
+pub struct Copy<'a> {
+    pub work: &'a Work,
+    pub ownership: Ownership,
+    /// Holds a link to the copy of each file that has several, in place of a table in memory.
+    pub links: &'a OwnedFd,
+    /// A name at the top of the source to leave out.
+    pub except: Option<&'a str>,
+}
+
+struct Copying<'a> {
+    copy: &'a Copy<'a>,
+    device: u64,
+    linking: Vec<Mutex<()>>,
+}
+
+struct Pair {
+    from: OwnedFd,
+    to: OwnedFd,
+    original: Stat,
+}
+
+impl Copy<'_> {
+    pub fn run(&self, from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
+        let top = Pair { from: open_dir(from, ".")?, to: to.try_clone()?, original: fstat(from)? };
+        self.ownership.check_readable(&top.original)?;
+        let linking = (0..LINK_LOCKS).map(|_| Mutex::new(())).collect();
+        walk(&Copying { copy: self, device: top.original.st_dev, linking }, top, self.work.threads)
+    }
+}
+
+impl Visitor for Copying<'_> {
+    type Directory = Pair;
+
+    fn listed(pair: &Pair) -> &OwnedFd {
+        &pair.from
+    }
+
+    fn visit(&self, parent: &Node<Pair>, name: &CStr, _: FileType) -> io::Result<Option<Pair>> {
+        if parent.depth == 0 && self.copy.except.is_some_and(|it| it.as_bytes() == name.to_bytes())
+        {
+            return Ok(None);
+        }
+        for _ in 0..ATTEMPTS {
+            (self.copy.work.gate)()?;
+            let Some(original) = stat(&parent.directory.from, name)? else { return Ok(None) };
+            let outcome = if kind_of(&original).is_dir() {
+                self.enter(parent, name).map(Some)
+            } else {
+                self.place(&parent.directory, name, &original).map(|()| None)
+            };
+            // It was replaced between two of our calls.
+            let has_changed = || {
+                stat(&parent.directory.from, name)
+                    .is_ok_and(|now| now.is_none_or(|it| !is_same_file(&it, &original)))
+            };
+            if !outcome
+                .as_ref()
+                .is_err_and(|it| it.kind() == io::ErrorKind::ResourceBusy || has_changed())
+            {
+                return outcome;
+            }
+        }
+        Err(io::Error::other("it keeps being replaced; stop the source's writers"))
+    }
+
+    fn leave(&self, node: &Node<Pair>) -> io::Result<()> {
+        (self.copy.work.gate)()?;
+        self.finish(&node.directory.to, &node.directory.original)
+    }
+}
+
+impl Copying<'_> {
+    fn enter(&self, parent: &Node<Pair>, name: &CStr) -> io::Result<Pair> {
+        if parent.depth >= MAX_DEPTH {
+            return Err(io::Error::other(format!(
+                "it is over {MAX_DEPTH} directories deep; move it up"
+            )));
+        }
+        let (from, into) = (open_dir(&parent.directory.from, name)?, &parent.directory.to);
+        let original = self.checked(&from)?;
+        let to = match ensure_dir(into, name, 0o700) {
+            Err(Errno::NOTDIR | Errno::LOOP) => {
+                unlinkat(into, name, AtFlags::empty()).and_then(|()| ensure_dir(into, name, 0o700))
+            }
+            made => made,
+        };
+        Ok(Pair { from, to: to?, original })
+    }
+
+    /// Judges what was really opened, and not what had its name a moment ago.
+    fn checked(&self, opened: &OwnedFd) -> io::Result<Stat> {
+        let original = fstat(opened)?;
+        if original.st_dev != self.device {
+            return Err(io::Error::new(
+                io::ErrorKind::CrossesDevices,
+                "something is mounted there",
+            ));
+        }
+        self.copy.ownership.check_readable(&original).map(|()| original)
+    }
+
+    fn place(&self, pair: &Pair, name: &CStr, original: &Stat) -> io::Result<()> {
+        self.copy.work.progress.add(1, 0);
+        if original.st_nlink < 2 {
+            return self.make(pair, name, original);
+        }
+        let lock = usize::try_from(original.st_ino % u64::from(LINK_LOCKS)).unwrap_or_default();
+        let (_linking, links, key) =
+            (self.linking[lock].lock(), self.copy.links, original.st_ino.to_string());
+        let Some(first) = stat(links, &key)?.filter(|copy| is_current(copy, original)) else {
+            self.make(pair, name, original)?;
+            if_there(unlinkat(links, &key, AtFlags::empty()))?;
+            // If it has all the links that it may have, a copy that was cut short made them.
+            return Ok(linkat(&pair.to, name, links, &key, AtFlags::empty())
+                .or_else(|it| if it == Errno::MLINK { Ok(()) } else { Err(it) })?);
+        };
+        match stat(&pair.to, name)? {
+            Some(there) if is_same_file(&there, &first) => return Ok(()),
+            Some(_) => purge(&pair.to, name, self.copy.work)?,
+            None => {}
+        }
+        match linkat(links, &key, &pair.to, name, AtFlags::empty()) {
+            // EFS allows 177, and ours is one too many.
+            Err(Errno::MLINK) => Ok(renameat(links, &key, &pair.to, name)?),
+            linked => Ok(linked?),
+        }
+    }
+
+    fn make(&self, pair: &Pair, name: &CStr, original: &Stat) -> io::Result<()> {
+        let create = || {
+            if kind_of(original).is_file() {
+                self.copy_file(pair, name)
+            } else {
+                self.copy_node(pair, name, original)
+            }
+        };
+        match create() {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            outcome => return outcome,
+        }
+        if stat(&pair.to, name)?.is_some_and(|copy| is_current(&copy, original)) {
+            self.copy.work.progress.add(0, original.st_size.unsigned_abs());
+            return Ok(());
+        }
+        purge(&pair.to, name, self.copy.work).and_then(|()| create())
+    }
+
+    fn copy_file(&self, pair: &Pair, name: &CStr) -> io::Result<()> {
+        // It may be a pipe by now, which would never open.
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let from = openat(&pair.from, name, flags, Mode::empty())?;
+        let original = self.checked(&from)?;
+        if !kind_of(&original).is_file() {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let to = File::from(openat(&pair.to, name, flags, Mode::RUSR | Mode::WUSR)?);
+        contents::copy(&from.into(), &to, &original, self.copy.work)?;
+        self.finish(&to.into(), &original)
+    }
+
+    /// A symlink, a pipe or a socket. Their names are safe to use, since the copy is ours alone.
+    fn copy_node(&self, pair: &Pair, name: &CStr, original: &Stat) -> io::Result<()> {
+        let (kind, owner) = (kind_of(original), self.copy.ownership.of(original));
+        match kind {
+            FileType::Symlink => {
+                symlinkat(readlinkat(&pair.from, name, Vec::new())?, &pair.to, name)?;
+            }
+            FileType::Fifo | FileType::Socket => mknodat(&pair.to, name, kind, Mode::empty(), 0)?,
+            _ => return Err(io::Error::other("EFS cannot hold a device; remove it")),
+        }
+        let (uid, gid) = (Uid::from_raw_unchecked(owner.uid), Gid::from_raw_unchecked(owner.gid));
+        chownat(&pair.to, name, Some(uid), Some(gid), NO_FOLLOW)?;
+        if !kind.is_symlink() {
+            chmodat(&pair.to, name, Mode::from_raw_mode(original.st_mode), AtFlags::empty())?;
+        }
+        Ok(utimensat(&pair.to, name, &times(original), NO_FOLLOW)?)
+    }
+
+    fn finish(&self, copy: &OwnedFd, original: &Stat) -> io::Result<()> {
+        give(copy, self.copy.ownership.of(original), original.st_mode)?;
+        Ok(futimens(copy, &times(original))?)
+    }
+}
+
+fn kind_of(file: &Stat) -> FileType {
+    FileType::from_raw_mode(file.st_mode)
+}
+
+fn is_same_file(one: &Stat, other: &Stat) -> bool {
+    one.st_ino == other.st_ino && kind_of(one) == kind_of(other)
+}
+
+fn is_current(copy: &Stat, original: &Stat) -> bool {
+    let marks = |it: &Stat| (it.st_mode, it.st_size, it.st_mtime, it.st_mtime_nsec);
+    marks(copy) == marks(original)
+}
+
+fn times(file: &Stat) -> Timestamps {
+    Timestamps {
+        last_access: Timespec { tv_sec: file.st_atime, tv_nsec: file.st_atime_nsec.cast_signed() },
+        last_modification: Timespec {
+            tv_sec: file.st_mtime,
+            tv_nsec: file.st_mtime_nsec.cast_signed(),
+        },
+    }
+}

@@ -1,0 +1,47 @@
+//! One file's bytes, and its holes.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{SeekFrom, Stat, seek};
+use rustix::io::Errno;
+
+use crate::files::Work;
+
+const CHUNK: usize = 256 << 10;
+const BLOCK: usize = 4 << 10;
+
+/// Copies no more than the file had when it was opened, so a growing one cannot keep us.
+pub fn copy(from: &File, to: &File, original: &Stat, work: &Work) -> io::Result<()> {
+    let size = original.st_size.unsigned_abs();
+    let is_sparse = original.st_blocks.unsigned_abs() * 512 < size;
+    let (mut buffer, mut offset) = (vec![0; usize::try_from(size).unwrap_or(CHUNK).min(CHUNK)], 0);
+    while offset < size {
+        if is_sparse {
+            // NFS 4.1 calls everything data, so the zeros are looked for as well.
+            offset = match seek(from, SeekFrom::Data(offset)) {
+                Err(Errno::NXIO) => break,
+                found => found.unwrap_or(offset),
+            };
+        }
+        (work.gate)()?;
+        let length = from.read_at(&mut buffer, offset)?;
+        if length == 0 {
+            break;
+        }
+        let piece = if is_sparse { BLOCK } else { CHUNK };
+        for block in buffer[..length].chunks(piece) {
+            if !is_sparse || *block != [0; BLOCK][..block.len()] {
+                to.write_all_at(block, offset)?;
+            }
+            offset += block.len() as u64;
+        }
+        work.progress.add(0, length as u64);
+    }
+    if is_sparse {
+        to.set_len(size)?;
+    }
+    // NFS reports a failed write only here, or at a close whose error is lost.
+    if size > 0 { to.sync_data() } else { Ok(()) }
+}

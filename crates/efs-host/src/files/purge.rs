@@ -1,0 +1,167 @@
+//! Removing a tree.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{AtFlags, FileType, fstat, renameat, unlinkat};
+use rustix::io::Errno;
+use rustix::path::Arg;
+
+use super::Work;
+use super::at::{if_there, open_dir};
+use super::walk::{Node, Visitor, walk};
+
+/// What lies deeper is moved to the top for a later pass, so that descriptors cannot run out.
+const MAX_DEPTH: usize = 32;
+
+struct Purge<'a> {
+    work: &'a Work,
+    top: OwnedFd,
+    device: u64,
+    has_advanced: AtomicBool,
+}
+
+/// Removes whatever `name` is. It never leaves the mount that `parent` is on.
+pub fn purge(parent: &OwnedFd, name: impl Arg + Copy, work: &Work) -> io::Result<()> {
+    let device = fstat(parent)?.st_dev;
+    while let Some(top) = open_or_unlink(parent, name, FileType::Unknown, device, work)? {
+        let pass =
+            Purge { work, top: top.try_clone()?, device, has_advanced: AtomicBool::new(false) };
+        walk(&pass, top, work.threads)?;
+        (work.gate)()?;
+        match if_there(unlinkat(parent, name, AtFlags::REMOVEDIR)) {
+            // A listing can miss entries while they are being removed, or added.
+            Err(Errno::NOTEMPTY) if pass.has_advanced.into_inner() => {}
+            outcome => return Ok(outcome.map(drop)?),
+        }
+    }
+    Ok(())
+}
+
+fn open_or_unlink(
+    parent: &OwnedFd,
+    name: impl Arg + Copy,
+    hint: FileType,
+    device: u64,
+    work: &Work,
+) -> io::Result<Option<OwnedFd>> {
+    if matches!(hint, FileType::Directory | FileType::Unknown) {
+        match if_there(open_dir(parent, name)) {
+            Ok(Some(found)) if fstat(&found)?.st_dev != device => {
+                return Err(io::Error::new(
+                    io::ErrorKind::CrossesDevices,
+                    "something is mounted there",
+                ));
+            }
+            Err(Errno::NOTDIR | Errno::LOOP) => {}
+            opened => return Ok(opened?),
+        }
+    }
+    (work.gate)()?;
+    match if_there(unlinkat(parent, name, AtFlags::empty())) {
+        // It has just become one, and the next pass will find it so.
+        Err(Errno::ISDIR) => {}
+        outcome => work.progress.add(outcome?.is_some().into(), 0),
+    }
+    Ok(None)
+}
+
+impl Visitor for Purge<'_> {
+    type Directory = OwnedFd;
+
+    fn listed(directory: &OwnedFd) -> &OwnedFd {
+        directory
+    }
+
+    fn visit(
+        &self,
+        parent: &Node<OwnedFd>,
+        name: &CStr,
+        kind: FileType,
+    ) -> io::Result<Option<OwnedFd>> {
+        let below = open_or_unlink(&parent.directory, name, kind, self.device, self.work)?;
+        if below.is_some() {
+            if parent.depth < MAX_DEPTH {
+                return Ok(below);
+            }
+            (self.work.gate)()?;
+            if_there(renameat(
+                &parent.directory,
+                name,
+                &self.top,
+                format!("deep-{:032x}", fastrand::u128(..)),
+            ))?;
+        }
+        self.has_advanced.store(true, Ordering::Relaxed);
+        Ok(None)
+    }
+
+    fn leave(&self, node: &Node<OwnedFd>) -> io::Result<()> {
+        let Some(parent) = &node.parent else { return Ok(()) };
+        (self.work.gate)()?;
+        match unlinkat(&parent.directory, &node.name, AtFlags::REMOVEDIR) {
+            Ok(()) | Err(Errno::NOENT | Errno::STALE | Errno::NOTDIR) => {
+                self.has_advanced.store(true, Ordering::Relaxed);
+            }
+            Err(Errno::NOTEMPTY) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::sync::atomic::AtomicUsize;
+
+    use rustix::fs::CWD;
+
+    use super::super::at::ensure_dir;
+    use super::*;
+
+    #[test]
+    fn a_very_deep_and_a_wide_tree_go() {
+        let root = tempfile::tempdir().unwrap();
+        let parent = open_dir(CWD, root.path()).unwrap();
+        (0..5000)
+            .fold(parent.try_clone().unwrap(), |here, _| ensure_dir(here, "v", 0o700).unwrap());
+        for number in 0..1000 {
+            fs::create_dir_all(root.path().join(format!("v/{}", number % 300))).unwrap();
+            fs::write(root.path().join(format!("v/{}/{number}", number % 300)), "").unwrap();
+        }
+        let work = Work::with_gate(|| Ok(()));
+        purge(&parent, "v", &work).unwrap();
+        assert_eq!((fs::read_dir(root.path()).unwrap().count(), work.progress.files()), (0, 1000));
+    }
+
+    #[test]
+    fn directories_that_turn_into_symlinks_at_any_step_lead_nowhere() {
+        for moment in 0..20 {
+            let root = tempfile::tempdir().unwrap();
+            for name in ["outside/sub", "v/0/sub", "v/1/sub", "v/2/sub", "v/3/sub"] {
+                fs::create_dir_all(root.path().join(name)).unwrap();
+                fs::write(root.path().join(name).join("file"), "").unwrap();
+            }
+            symlink("../outside", root.path().join("v/link")).unwrap();
+            let (steps, volume) = (AtomicUsize::new(0), root.path().join("v"));
+            let work = Work::with_gate(move || {
+                if steps.fetch_add(1, Ordering::SeqCst) == moment {
+                    for name in ["0", "1", "2", "3"] {
+                        let _ = fs::rename(volume.join(name), volume.join(format!("moved-{name}")));
+                        let _ = symlink("../outside", volume.join(name));
+                    }
+                }
+                Ok(())
+            });
+            let parent = open_dir(CWD, root.path()).unwrap();
+            purge(&parent, "v", &work).or_else(|_| purge(&parent, "v", &work)).unwrap();
+            assert!(
+                root.path().join("outside/sub/file").exists() && !root.path().join("v").exists()
+            );
+        }
+    }
+}

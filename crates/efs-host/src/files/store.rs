@@ -1,0 +1,120 @@
+//! `/.efs-csi`, which only root can enter, and which is outside every tenant's directory.
+//!
+//! | In it | Holds |
+//! |---|---|
+//! | `volumes/NAME.json` | The record of a live volume |
+//! | `staging/NAME/` | A directory that is being made, or copied into |
+//! | `trash/` | Directories that are being purged |
+//! | `archive/` | Archived directories, each beside its record |
+//! | `retained/` | A record for each deleted volume whose directory stayed where it was |
+
+mod dispose;
+mod furnish;
+mod records;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use efs_core::record::Record;
+use rustix::fs::{CWD, Mode, OFlags, fstat, openat};
+
+pub use self::dispose::{Evidence, Fate};
+pub use self::furnish::{Furnishing, Source};
+use self::records::Records;
+use super::at::{ensure_dir, find, open_dir};
+use super::{Gate, Work};
+
+const HOME: &str = ".efs-csi";
+
+pub struct Store {
+    root: OwnedFd,
+    gate: Gate,
+    volumes: Records,
+    archive: Records,
+    retained: Records,
+    staging: OwnedFd,
+    trash: OwnedFd,
+}
+
+impl Store {
+    /// `root` is where the file system is mounted.
+    pub fn open(root: &Path, gate: Gate) -> io::Result<Self> {
+        let root = open_dir(CWD, root)?;
+        let home = ensure_dir(&root, HOME, 0o700).map_err(|error| {
+            let remedy = "the controller's role needs ClientWrite and ClientRootAccess";
+            io::Error::other(format!("cannot open /{HOME}: {}; {remedy}", io::Error::from(error)))
+        })?;
+        // Whoever can write a record can have any directory removed.
+        let found = fstat(&home)?;
+        if found.st_uid != rustix::process::geteuid().as_raw() || found.st_mode & 0o022 != 0 {
+            return Err(io::Error::other(format!(
+                "/{HOME} belongs to user {} and has mode {:o}; it must be root's alone, and the \
+                 controller's role needs ClientRootAccess",
+                found.st_uid,
+                found.st_mode & 0o7777
+            )));
+        }
+        let part = |name| ensure_dir(&home, name, 0o700);
+        let records = |name| part(name).map(|it| Records::new(it, name, gate.clone()));
+        let (volumes, archive, retained) =
+            (records("volumes")?, records("archive")?, records("retained")?);
+        Ok(Self {
+            volumes,
+            archive,
+            retained,
+            staging: part("staging")?,
+            trash: part("trash")?,
+            root,
+            gate,
+        })
+    }
+
+    pub fn record(&self, name: &str) -> io::Result<Option<Record>> {
+        self.volumes.read(name)
+    }
+
+    pub fn write(&self, record: &Record) -> io::Result<()> {
+        self.volumes.write(&record.name(), record)
+    }
+
+    pub fn forget(&self, name: &str) -> io::Result<()> {
+        self.volumes.remove(name)
+    }
+
+    /// Learns of the records that others have written or removed.
+    pub fn refresh(&self) -> io::Result<()> {
+        self.volumes.refresh()
+    }
+
+    /// The volumes that `pick` takes, as of the last refresh and our own writes. It touches no file.
+    pub fn known<T>(&self, pick: impl FnMut(&Record) -> Option<T>) -> Vec<T> {
+        self.volumes.known(pick)
+    }
+
+    pub fn exists(&self, path: &str) -> io::Result<bool> {
+        Ok(find(&self.root, path)?.is_some())
+    }
+
+    fn inode_at(&self, path: &str) -> io::Result<Option<u64>> {
+        Ok(find(&self.root, path)?.map(fstat).transpose()?.map(|found| found.st_ino))
+    }
+
+    /// Keeps another controller, whose caller has moved on to us, out of the same staging directory.
+    fn lock(staging: &OwnedFd) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC;
+        let file = File::from(openat(staging, "lock", flags, Mode::RUSR | Mode::WUSR)?);
+        match file.try_lock().map_err(io::Error::from) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                Err(io::Error::new(error.kind(), "another controller is still working on it"))
+            }
+            outcome => outcome.map(|()| file),
+        }
+    }
+
+    /// For a directory of ours with next to nothing in it.
+    fn small_work(&self) -> Work {
+        Work { threads: 1, gate: self.gate.clone(), progress: std::sync::Arc::default() }
+    }
+}

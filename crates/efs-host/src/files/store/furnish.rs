@@ -1,0 +1,116 @@
+//! Making a volume's directory. It is built aside and renamed into place, so it is never seen
+//! half-made, and its inode is on record before it can hold anything of a tenant's.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use efs_core::identity::Identity;
+use efs_core::path;
+use efs_core::record::{OnDelete, Record, Stage};
+use rustix::fs::{fstat, renameat};
+
+use super::{HOME, Store};
+use crate::files::at::{ensure_dir, ensure_path, find, give, split, stat};
+use crate::files::copy::Copy;
+use crate::files::purge::purge;
+use crate::files::{Ownership, Work};
+
+const DATA: &str = "data";
+const LINKS: &str = "links";
+
+pub struct Furnishing {
+    pub owner: Identity,
+    pub mode: u32,
+    pub source: Option<Source>,
+}
+
+pub struct Source {
+    pub store: std::sync::Arc<Store>,
+    pub path: String,
+    /// Otherwise it was missing when the copy was ordered, as the root of an access point is until
+    /// its first mount.
+    pub exists: bool,
+    pub ownership: Ownership,
+}
+
+impl Store {
+    /// Takes the volume whose record is called `name` to [`Stage::Ready`]. An empty volume takes
+    /// a directory that exists as it is, and gets no proof of having made it.
+    pub fn furnish(&self, name: &str, furnishing: &Furnishing, work: &Work) -> io::Result<()> {
+        (self.gate)()?;
+        let staging = ensure_dir(&self.staging, name, 0o700)?;
+        let lock = Self::lock(&staging)?;
+        let record = self.record(name)?.filter(|it| it.stage == Stage::Preparing);
+        let record = record.map(|it| self.place(it, &staging, furnishing, work)).transpose()?;
+        drop(lock);
+        purge(&self.staging, name, &self.small_work())?;
+        record.map_or(Ok(()), |it| self.write(&Record { stage: Stage::Ready, ..it }))
+    }
+
+    fn place(
+        &self,
+        mut record: Record,
+        staging: &OwnedFd,
+        furnishing: &Furnishing,
+        work: &Work,
+    ) -> io::Result<Record> {
+        let taken = || {
+            io::Error::new(
+                io::ErrorKind::AlreadyExists,
+                "its directory exists, and a copy needs a new one",
+            )
+        };
+        match self.inode_at(&record.path)? {
+            Some(inode) if record.inode == Some(inode) && stat(staging, DATA)?.is_none() => {
+                return Ok(record);
+            }
+            Some(_) if furnishing.source.is_some() => return Err(taken()),
+            Some(_) => return Ok(Record { inode: None, ..record }),
+            None => {}
+        }
+        let data = ensure_dir(staging, DATA, 0o700)?;
+        if let Some(source) = furnishing.source.as_ref().filter(|source| source.exists) {
+            source.copy(staging, &data, work)?;
+        }
+        give(&data, furnishing.owner, furnishing.mode)?;
+        // A copy takes long, and a rename would replace an empty directory.
+        if self.exists(&record.path)? {
+            return Err(taken());
+        }
+        for policy in [OnDelete::Retain, OnDelete::Delete] {
+            self.retained.remove(&Self::retained_name(&record.path, policy))?;
+        }
+        record.inode = Some(fstat(&data)?.st_ino);
+        self.write(&record)?;
+        let (parent, leaf) = split(&record.path);
+        let parent = ensure_path(&self.root, parent)?;
+        (self.gate)()?;
+        renameat(staging, DATA, parent, leaf)?;
+        Ok(record)
+    }
+
+    /// The identity of the deleted volume that left its files at `path`, if it was this namespace's.
+    pub fn retained_identity(
+        &self,
+        path: &str,
+        namespace: Option<&str>,
+    ) -> io::Result<Option<Identity>> {
+        let earlier = self.retained.read(&Self::retained_name(path, OnDelete::Retain))?;
+        Ok(earlier.filter(|it| it.namespace.as_deref() == namespace).and_then(|it| it.identity))
+    }
+}
+
+impl Source {
+    fn copy(&self, staging: &OwnedFd, data: &OwnedFd, work: &Work) -> io::Result<()> {
+        let gone = || io::Error::new(io::ErrorKind::NotFound, "the source volume has been deleted");
+        let from = find(&self.store.root, &self.path)?.ok_or_else(gone)?;
+        let (links, except) =
+            (ensure_dir(staging, LINKS, 0o700)?, path::is_same(&self.path, "/").then_some(HOME));
+        Copy { work, ownership: self.ownership, links: &links, except }.run(&from, data)?;
+        // A purge moves a directory before it removes anything, so one that is in place was whole.
+        if self.store.inode_at(&self.path)? != Some(fstat(&from)?.st_ino) {
+            return Err(gone());
+        }
+        purge(staging, LINKS, work)
+    }
+}
