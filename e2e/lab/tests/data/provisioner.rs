@@ -180,6 +180,18 @@ fn a_pv_stays_with_an_event_while_the_controller_cannot_mount() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab: cargo xtask test"]
+fn a_clone_waits_for_its_source() -> Result<()> {
+    let scene = Scene::new(&json!({}))?;
+    let source = json!({"kind": "PersistentVolumeClaim", "name": format!("{}-source", scene.name)});
+    let clone = scene.claim("clone", json!({"spec": {"dataSource": source}}))?;
+    assert!(LAB.event(&clone, "ProvisioningFailed")?.contains("-source does not exist"));
+    assert_eq!(scene.paths()?.len(), 0);
+    scene.claim("source", json!({}))?;
+    scene.bound(&clone).map(drop)
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
 fn a_claim_grows_only_if_its_class_allows() -> Result<()> {
     let (scene, ten) = (
         Scene::new(&json!({}))?,

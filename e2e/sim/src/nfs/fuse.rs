@@ -11,7 +11,7 @@ use fuse_backend_rs::transport::{FuseBuf, FuseDevWriter, Reader};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
-use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+use rustix::thread::{CapabilitiesSecureBits, set_capabilities_secure_bits, set_thread_gid, set_thread_groups, set_thread_uid};
 
 use crate::{Outage, PosixUser};
 
@@ -60,6 +60,9 @@ pub fn serve(
         set_thread_groups(&[])?;
         set_thread_gid(Gid::from_raw(gid))?;
         set_thread_uid(Uid::from_raw(uid))?;
+    } else {
+        // The client's kernel has checked the caller, with the groups that FUSE does not tell us of.
+        set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
     }
     rustix::io::ioctl_fionbio(device, latency.is_zero())?;
     let server = Server::new(files);
