@@ -1,6 +1,7 @@
 //! Which PVs use which access point or directory. Empty where the controller has no Kubernetes.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
 
 use efs_core::ids::{AccessPointId, FileSystemId};
 use parking_lot::Mutex;
@@ -13,6 +14,8 @@ pub struct UserIndex {
     by_pv: HashMap<String, User>,
     /// Under `None` are those without one.
     by_access_point: HashMap<Option<AccessPointId>, BTreeSet<String>>,
+    /// The PVs that have each shaped path.
+    by_shaped_path: HashMap<(Option<FileSystemId>, String), BTreeSet<String>>,
 }
 
 /// What matters about a PV when deciding the fate of its access point or its files.
@@ -23,6 +26,8 @@ pub struct User {
     pub access_point: Option<AccessPointId>,
     /// From the root of its access point, or else of the file system.
     pub path: String,
+    /// Its directory on the file system, if its claim had a say in that.
+    pub shaped_path: Option<String>,
     /// The group that its pods are given.
     pub gid: Option<u32>,
     /// Its annotation, as written.
@@ -65,6 +70,12 @@ impl VolumeUsers {
         names.filter_map(|pv| index.by_pv.get(pv)).filter(|user| keep(user)).cloned().collect()
     }
 
+    pub fn is_inside_shaped(&self, file_system: &FileSystemId, path: &str) -> bool {
+        let index = self.0.lock();
+        let mut parents = path.match_indices('/').map(|(end, _)| path[..end].to_owned());
+        parents.any(|it| index.by_shaped_path.contains_key(&(Some(file_system.clone()), it)))
+    }
+
     pub fn has_pv(&self, pv: &str) -> bool {
         self.0.lock().by_pv.contains_key(pv)
     }
@@ -80,16 +91,27 @@ impl VolumeUsers {
 
 impl UserIndex {
     pub fn set(&mut self, pv: &str, user: Option<User>) {
-        if let Some(old) = self.by_pv.remove(pv)
-            && let Some(names) = self.by_access_point.get_mut(&old.access_point)
-            && names.remove(pv)
-            && names.is_empty()
-        {
-            self.by_access_point.remove(&old.access_point);
+        if let Some(old) = self.by_pv.remove(pv) {
+            unlist(&mut self.by_access_point, &old.access_point, pv);
+            if let Some(path) = old.shaped_path {
+                unlist(&mut self.by_shaped_path, &(old.file_system, path), pv);
+            }
         }
         if let Some(user) = user {
             self.by_access_point.entry(user.access_point.clone()).or_default().insert(pv.into());
+            if let Some(path) = user.shaped_path.clone() {
+                self.by_shaped_path
+                    .entry((user.file_system.clone(), path))
+                    .or_default()
+                    .insert(pv.into());
+            }
             self.by_pv.insert(pv.into(), user);
         }
+    }
+}
+
+fn unlist<K: Hash + Eq>(lists: &mut HashMap<K, BTreeSet<String>>, key: &K, pv: &str) {
+    if lists.get_mut(key).is_some_and(|names| names.remove(pv) && names.is_empty()) {
+        lists.remove(key);
     }
 }

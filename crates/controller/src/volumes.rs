@@ -53,6 +53,7 @@ use crate::users::VolumeUsers;
 
 /// The annotations that a PV may have beyond the sidecar's.
 pub const ON_DELETE: &str = "efs-csi.io/on-delete";
+pub const SHAPED_PATH: &str = "efs-csi.io/shaped-path";
 pub const GID: &str = "pv.beta.kubernetes.io/gid";
 
 /// Deletes under way at once. The rest wait without costing AWS anything.

@@ -131,6 +131,11 @@ impl VolumeIndex {
         self.replace(token, Some(Entry { holding, state: State::Directory }));
     }
 
+    /// Makes the numbers that own a deleted volume's files the last to be given out.
+    pub fn note_retained(&mut self, identity: Identity) {
+        numbers(Some(identity)).for_each(|number| self.numbers.note_used(number));
+    }
+
     /// Takes in all the volumes that have no access point. Of two with one token, the last counts.
     pub fn reconcile_directories(&mut self, all: impl IntoIterator<Item = (ClientToken, Holding)>) {
         let all: HashMap<_, _> = all.into_iter().collect();

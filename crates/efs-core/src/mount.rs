@@ -93,6 +93,8 @@ impl MountSpec {
     pub fn of_root(service: Service, file_system: &FileSystemId, own: &[String]) -> Self {
         let mut options = MountOptions::default();
         options.set("tls", None);
+        // A cached "no such name" would hide a directory that EFS has just made for a pod.
+        options.set("lookupcache", Some("positive".into()));
         for option in own {
             let (key, value) = option
                 .split_once('=')

@@ -52,7 +52,10 @@ pub async fn source_of(
     let (csi, user) = pv::source(&volume)
         .zip(pv::user(&volume))
         .ok_or_else(|| invalid("only an EFS claim can be cloned".into()))?;
-    if claim::requested_bytes(clone)? < claim::requested_bytes(&source)? {
+    // A waiting claim cannot follow a source that grows during the copy.
+    if !intent::is_marked(clone)
+        && claim::requested_bytes(clone)? < claim::requested_bytes(&source)?
+    {
         return Err(invalid(
             "it asks for more storage than this claim; ask for at least as much".into(),
         )

@@ -21,7 +21,7 @@ use super::claim;
 use super::class::Class;
 use super::secrets::PerKind;
 use crate::users::User;
-use crate::volumes::{GID, ON_DELETE};
+use crate::volumes::{GID, ON_DELETE, SHAPED_PATH};
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const DELETION_SECRET: &str = "volume.kubernetes.io/provisioner-deletion-secret";
@@ -173,6 +173,7 @@ pub fn user(pv: &PersistentVolume) -> Option<User> {
         access_point: handle.access_point_id().or_else(in_options),
         path: efs_core::path::clean(&format!("/{path}")),
         gid: pv.annotations().get(GID).and_then(|gid| gid.parse().ok()),
+        shaped_path: pv.annotations().get(SHAPED_PATH).cloned(),
         on_delete: pv.annotations().get(ON_DELETE).cloned(),
         claim: spec.claim_ref.as_ref().and_then(|it| it.namespace.clone().zip(it.name.clone())),
         has_delete_policy: has_delete_policy(pv),

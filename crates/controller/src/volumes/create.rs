@@ -14,7 +14,7 @@ use efs_core::plan::VolumePlan;
 
 use super::holdings::is_contested;
 use super::inventory::FileSystem;
-use super::{Abandoned, GID, ON_DELETE, Order, VolumeError, Volumes, reach};
+use super::{Abandoned, GID, ON_DELETE, Order, SHAPED_PATH, VolumeError, Volumes, reach};
 
 /// Where a caller notes, so that it survives a crash, that something may exist for its order.
 #[tonic::async_trait]
@@ -119,7 +119,9 @@ impl Volumes {
             .map(|it| (GID.into(), it.gid.to_string()));
         let annotations =
             gid.into_iter().chain(class.on_delete.map(|it| (ON_DELETE.into(), it.into())));
-        Ok(Made { volume, annotations: annotations.collect() })
+        let shaped =
+            class.layout.is_shaped_by_claim().then(|| (SHAPED_PATH.into(), plan.root.to_string()));
+        Ok(Made { volume, annotations: annotations.chain(shaped).collect() })
     }
 
     async fn find_or_make(

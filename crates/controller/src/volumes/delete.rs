@@ -131,7 +131,18 @@ impl Volumes {
         let stated = stated_policy(&users, own)?;
         let mut departure = None;
         if self.data.is_some() || stated.is_some_and(|it| it != OnDelete::Retain) {
-            let site = self.site(&file_system, &access, "removing a volume's files").await?;
+            // The sidecar's volumes have their policy only on the file system.
+            let keeps_files = stated
+                .map_or(own.is_some() && !self.policy.deletes_data, |it| it == OnDelete::Retain);
+            let site = match self.site(&file_system, &access, "removing a volume's files").await {
+                Err(error @ VolumeError::Mount { .. }) if keeps_files => {
+                    self.finish(&file_system, found.as_ref(), None).await?;
+                    return Ok(Deletion::LeftAlone(format!(
+                        "its files were kept, and not listed: {error}"
+                    )));
+                }
+                site => site?,
+            };
             departure = match &found {
                 Some(found) => Some(Departure::of(site, found).await?),
                 None => Departure::search(&site, |it| it.access_point.as_ref() == Some(&id))

@@ -81,9 +81,7 @@ impl Volumes {
         let (site, name, record) =
             (&departure.site, departure.record.name(), departure.record.clone());
         let was_ready = record.stage != Stage::Preparing;
-        if !was_ready {
-            site.stop_copy(name.clone()).await?;
-        }
+        site.stop_copy(name.clone()).await?;
         let (record, unfinished) = site
             .call(&name, move |store| {
                 // A copy may have moved on since the record was read.
@@ -172,6 +170,15 @@ impl Volumes {
                     "the live volume {name} is at {}",
                     other.holding.root
                 )));
+            }
+            let is_whole = |id| {
+                index
+                    .holders()
+                    .any(|it| it.access_point == Some(id) && path::is_same(&it.holding.root, "/"))
+            };
+            let mut users = survey.users.iter().filter(|it| path::overlaps(&it.path, &record.path));
+            if let Some(user) = users.find(|it| it.access_point.as_ref().is_some_and(is_whole)) {
+                return Ok(Fate::Kept(format!("the live volume {} is at {}", user.pv, user.path)));
             }
             file_system.seal(&record.path)
         };

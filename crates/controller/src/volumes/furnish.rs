@@ -12,7 +12,7 @@ use efs_host::files::Furnishing;
 use tokio::time::Instant;
 
 use super::data::Site;
-use super::holdings::{DIRECTORIES_SHELF_LIFE, holding_of, is_contested};
+use super::holdings::{DIRECTORIES_SHELF_LIFE, check_retained, holding_of, is_contested};
 use super::inventory::FileSystem;
 use super::source::Found;
 use super::{Journal, Order, VolumeError, Volumes};
@@ -33,7 +33,13 @@ impl Volumes {
             _ if order.source.is_some() => Some("cloning".into()),
             // The PV's annotation is record enough.
             Some(OnDelete::Retain) if self.data.is_none() && order.is_built_in() => None,
-            policy => policy.map(|policy| format!("onDelete {policy}")),
+            Some(policy) => Some(format!("onDelete {policy}")),
+            // Only a record tells a directory that we made from one that was there, and whose it is.
+            None => {
+                let may_adopt = self.policy.deletes_data && class.layout.may_repeat();
+                (self.data.is_some() && (may_adopt || is_contested(&order.plan)))
+                    .then(|| "a volume's record".into())
+            }
         }
     }
 
@@ -48,6 +54,9 @@ impl Volumes {
         let earlier = site.call(&name.clone(), move |store| store.record(&name)).await?;
         // A token comes back under reuseAccessPoint.
         let earlier = earlier.filter(|it| it.stage != Stage::Moved);
+        if earlier.is_none() && is_contested(plan) {
+            check_retained(plan, &site).await?;
+        }
         let mut source = None;
         if let Some(wanted) = &order.source
             && earlier.as_ref().is_none_or(|it| it.stage == Stage::Preparing)
@@ -167,7 +176,8 @@ impl Volumes {
                 return mismatch("it has another source".into());
             }
             Some(it) if it.stage == Stage::Leaving => return Err(VolumeError::Sealed(it.path)),
-            Some(it) if it.stage == Stage::Ready => return Ok(()),
+            // Left behind, a finished copy's outcome would answer for the next volume of this name.
+            Some(it) if it.stage == Stage::Ready => return site.stop_copy(name).await,
             Some(_) => {}
             // Its source was not looked for, since a predecessor's record said that it was done.
             None if source.is_none() && record.source.is_some() => {

@@ -11,6 +11,7 @@ use efs_core::path;
 use efs_core::plan::VolumePlan;
 use efs_core::record::{Record, Stage};
 
+use super::data::Site;
 use super::inventory::FileSystem;
 use super::{VolumeError, Volumes};
 use crate::users::User;
@@ -32,6 +33,32 @@ pub fn is_contested(plan: &VolumePlan) -> bool {
     class.layout.is_shaped_by_claim()
         || !class.chosen_ids.is_empty()
         || (class.kind == Kind::Directory && class.layout.may_repeat())
+}
+
+/// A claim cannot choose its way into the files that another namespace has retained.
+pub async fn check_retained(plan: &VolumePlan, site: &Site) -> Result<(), VolumeError> {
+    site.refresh_since(Instant::now().into()).await?;
+    let (class, root) = (&plan.class, plan.root.to_string());
+    let conflicts = site.store.retained(|it| {
+        it.namespace.as_ref().filter(|_| it.namespace != class.claim.namespace)?;
+        let holds = |id: &&u32| it.identity.is_some_and(|it| [it.uid, it.gid].contains(id));
+        let what = match class.chosen_ids.iter().find(holds) {
+            Some(id) => format!("the id {id}"),
+            None if class.layout.is_shaped_by_claim() && path::overlaps(&root, &it.path) => {
+                format!("the directory {root}")
+            }
+            None => return None,
+        };
+        Some((it.path.clone(), what))
+    });
+    for (path, what) in conflicts {
+        if site.call(&root, move |store| store.exists(&path)).await? {
+            return Err(VolumeError::Taken(format!(
+                "{what} leads to files that another namespace retains; choose another"
+            )));
+        }
+    }
+    Ok(())
 }
 
 impl Volumes {
@@ -71,6 +98,11 @@ impl Volumes {
         if file_system.is_sealed(&root) {
             return Err(VolumeError::Sealed(root));
         }
+        if self.users.is_inside_shaped(&file_system.id, &root) {
+            return Err(VolumeError::Taken(format!(
+                "the directory {root} lies inside another volume, whose claim chose its path; give the class a basePath of its own"
+            )));
+        }
         if is_contested(plan) {
             let mut others = index.holders().filter(|other| *other.token != plan.token);
             others.try_for_each(|other| self.check_beside(plan, &root, other))?;
@@ -97,6 +129,9 @@ impl Volumes {
         let is_live =
             |record: &Record| record.access_point.is_none() && record.stage != Stage::Moved;
         let site = self.data.as_ref().and_then(|data| data.mounted(&file_system.id));
+        for identity in site.iter().flat_map(|site| site.store.retained(|it| it.identity)) {
+            index.note_retained(identity);
+        }
         let recorded = site.map(|site| {
             site.store.known(|it| is_live(it).then(|| (it.token.clone(), holding_of(it))))
         });
@@ -121,7 +156,7 @@ impl Volumes {
         let (is_shaped, is_same) =
             (class.layout.is_shaped_by_claim(), path::is_same(root, other_root));
         let problem = if is_same && class.kind == Kind::Directory && other.access_point.is_none() {
-            "is another volume's, and two cannot have one handle; delete that volume first"
+            "is another volume's, and two cannot have one handle; delete that volume first, or its record in /.efs-csi/volumes if its PV is gone"
         } else if is_shaped && is_same && !is_neighbour() {
             "is used outside this namespace; choose another"
         } else if is_shaped && !is_same && path::overlaps(root, other_root) {

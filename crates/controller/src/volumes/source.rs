@@ -6,7 +6,7 @@ use efs_core::access::Access;
 use efs_core::cloud::{Lane, LifeCycle};
 use efs_core::handle::VolumeHandle;
 use efs_core::identity::Identity;
-use efs_core::ids::AccessPointId;
+use efs_core::ids::{AccessPointId, FileSystemId};
 use efs_core::path;
 use efs_core::record::{Record, Stage};
 use efs_host::files::{self, Ownership, Store};
@@ -22,6 +22,7 @@ pub struct Source {
 }
 
 pub struct Found {
+    file_system: FileSystemId,
     store: Arc<Store>,
     path: String,
     exists: bool,
@@ -37,7 +38,13 @@ impl Found {
             to,
             is_to_enforced,
         };
-        files::Source { store: self.store, path: self.path, exists: self.exists, ownership }
+        files::Source {
+            file_system: self.file_system,
+            store: self.store,
+            path: self.path,
+            exists: self.exists,
+            ownership,
+        }
     }
 }
 
@@ -93,6 +100,13 @@ impl Volumes {
         let is_enforced = found.as_ref().is_some_and(|it| it.identity.is_some());
         let identity =
             found.and_then(|it| it.listed().identity).or(record.and_then(|it| it.identity));
-        Ok(Found { store: site.store.clone(), path, exists, identity, is_enforced })
+        Ok(Found {
+            file_system: id,
+            store: site.store.clone(),
+            path,
+            exists,
+            identity,
+            is_enforced,
+        })
     }
 }

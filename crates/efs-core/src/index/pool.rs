@@ -39,6 +39,11 @@ impl NumberPool {
         self.seen.insert(number..=number);
     }
 
+    pub fn note_used(&mut self, number: u32) {
+        self.seen.insert(number..=number);
+        self.retired.entry(number).or_default();
+    }
+
     /// Lets go of a number. One that no volume ever had counts as new again.
     pub fn release(&mut self, number: u32, was_used: bool) {
         if was_used {

@@ -58,8 +58,9 @@ impl Ownership {
         if granted & needed == needed {
             return Ok(());
         }
-        let problem =
-            format!("the source volume's user {reader} may not read it; correct its owner or mode");
+        let problem = format!(
+            "the source volume's user {reader} may not read it; correct its owner or mode, or clone through an access point whose user may"
+        );
         Err(io::Error::new(io::ErrorKind::PermissionDenied, problem))
     }
 }

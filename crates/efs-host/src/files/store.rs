@@ -57,7 +57,7 @@ impl Store {
             )));
         }
         let part = |name| ensure_dir(&home, name, 0o700);
-        let records = |name| part(name).map(|it| Records::new(it, name, gate.clone()));
+        let records = |name| Records::open(&home, name, gate.clone());
         let (volumes, archive, retained) =
             (records("volumes")?, records("archive")?, records("retained")?);
         Ok(Self {
@@ -85,12 +85,17 @@ impl Store {
 
     /// Learns of the records that others have written or removed.
     pub fn refresh(&self) -> io::Result<()> {
-        self.volumes.refresh()
+        self.volumes.refresh().and_then(|()| self.retained.refresh())
     }
 
     /// The volumes that `pick` takes, as of the last refresh and our own writes. It touches no file.
     pub fn known<T>(&self, pick: impl FnMut(&Record) -> Option<T>) -> Vec<T> {
         self.volumes.known(pick)
+    }
+
+    /// The same for the deleted volumes whose files stayed.
+    pub fn retained<T>(&self, pick: impl FnMut(&Record) -> Option<T>) -> Vec<T> {
+        self.retained.known(pick)
     }
 
     pub fn exists(&self, path: &str) -> io::Result<bool> {

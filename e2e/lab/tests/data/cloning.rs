@@ -168,11 +168,23 @@ async fn a_whole_file_system_is_copied_without_our_records_and_an_unused_volume_
 -> Result<()> {
     let controller = Controller::start(&[]).await?;
     let unused = controller.create(request("a/data", &[])).await?;
-    controller.create(clone_of(&unused, &[("basePath", "/empty")])).await?;
+    controller
+        .create(clone_of(&unused, &[("basePath", "/empty"), ("directoryPerms", "755")]))
+        .await?;
     controller.create(clone_of(FS, &[])).await?;
     assert_eq!(
         (controller.list("empty/a/copy"), controller.list("a/copy")),
         (vec![], vec!["empty".into()])
     );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: cargo xtask test"]
+async fn a_copy_of_a_hand_written_pv_cannot_show_the_volumes_inside_it() -> Result<()> {
+    let controller = Controller::start(&[]).await?;
+    controller.create(request("b/private", &[("onDelete", "retain")])).await?;
+    let status = controller.create(clone_of(FS, &[])).await.unwrap_err();
+    assert!(status.message().contains("may not read it"), "{status}");
     Ok(())
 }

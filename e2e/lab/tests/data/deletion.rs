@@ -74,6 +74,7 @@ async fn a_symlink_leads_a_purge_nowhere() -> Result<()> {
         controller.create_and_write(request("b/holder", &[BY_NAME[0], BY_NAME[1], DELETE])).await?;
     symlink("../../a", file.with_file_name("link"))?;
     let replaced = controller.create(request("c/precious", &BY_NAME)).await?;
+    fs::rename(controller.stored("c"), controller.stored("aside"))?;
     symlink("a", controller.stored("c"))?;
     for handle in [holder, replaced] {
         controller.delete(&handle).await?;
@@ -246,7 +247,7 @@ async fn a_directory_has_a_gid_from_the_same_index_and_no_access_point() -> Resu
 #[tokio::test]
 #[ignore = "needs the lab: cargo xtask test"]
 async fn a_retained_directory_comes_back_with_its_gid_to_its_own_namespace_only() -> Result<()> {
-    let controller = Controller::start(&[]).await?;
+    let mut controller = Controller::start(&[]).await?;
     let class = [("provisioningMode", "efs-dir"), ("subPathPattern", "${.PVC.name}"), BY_NAME[1]];
     let mut gids = Vec::new();
     for claim in ["a/data", "a/data", "b/data"] {
@@ -255,6 +256,7 @@ async fn a_retained_directory_comes_back_with_its_gid_to_its_own_namespace_only(
             (format!(".efs-csi/volumes/{}.json", request.name), controller.create(request).await?);
         gids.push(serde_json::from_slice::<serde_json::Value>(&fs::read(controller.stored(&record))?)?["identity"]["gid"].take());
         controller.delete(&handle).await?;
+        controller.restart().await?;
     }
     assert_eq!(gids, [50_000, 50_000, 50_001]);
     Ok(())
@@ -271,5 +273,32 @@ async fn records_that_a_tenant_could_write_are_not_trusted() -> Result<()> {
         status.message().contains("must be root's alone") && controller.access_points()? == 0,
         "{status}"
     );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: cargo xtask test"]
+async fn a_claim_that_is_named_after_a_kept_directory_cannot_have_it_purged() -> Result<()> {
+    let (controller, name) =
+        (Controller::start(&[WIPE]).await?, "pvc-0a0a0a0a-1111-2222-3333-444444444444");
+    fs::create_dir_all(controller.stored(name))?;
+    let class = [("subPathPattern", "${.PVC.name}"), BY_NAME[1]];
+    let (handle, file) = controller.create_and_write(request(&format!("a/{name}"), &class)).await?;
+    controller.delete(&handle).await?;
+    assert!(file.exists());
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the lab: cargo xtask test"]
+async fn files_that_were_to_be_archived_are_not_purged_with_their_neighbours() -> Result<()> {
+    let controller = Controller::start(&[]).await?;
+    let class = |policy| [BY_NAME[0], BY_NAME[1], ("onDelete", policy)];
+    let (purged, _) = controller.create_and_write(request("a/data", &class("delete"))).await?;
+    let (archived, file) =
+        controller.create_and_write(request("a/data", &class("archive"))).await?;
+    controller.delete(&archived).await?;
+    controller.delete(&purged).await?;
+    assert!(file.exists());
     Ok(())
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use efs_lab::objects::{With, claim, class, namespace, static_volume};
 use efs_lab::shell::wait_until;
 use efs_lab::{Lab, Tier};
-use efs_sim::{FileSystem, Outage};
+use efs_sim::{FileSystem, Outage, Seed};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -256,5 +256,44 @@ fn a_source_is_held_while_it_is_copied_and_no_longer(
     let expected = if is_clone_deleted { (0, 0, 0) } else { (600, 1, 1) };
     assert_eq!((count(&clone), count(".efs-csi/volumes"), scene.paths()?.len()), expected);
     assert_eq!([&source, ".efs-csi/staging", ".efs-csi/trash"].map(count), [0; 3]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_shaped_path_holds_no_later_volume_and_stays_its_namespaces_when_retained() -> Result<()> {
+    let scene = Scene::new(&json!({
+        "subPathPattern": "${.PVC.labels.team}", "ensureUniqueDirectory": "false", "onDelete": "retain",
+    }))?;
+    let first = scene.claim("data", json!({"metadata": {"labels": {"team": "blue"}}}))?;
+    scene.bound(&first)?;
+    let below = format!("{}-below", scene.name);
+    LAB.apply(
+        &class(&below, &scene.file_system).with(json!({"parameters": {"basePath": "/blue"}})),
+    )?;
+    let inner = scene.claim("inner", json!({"spec": {"storageClassName": below}}))?;
+    assert!(LAB.event(&inner, "ProvisioningFailed")?.contains("lies inside another volume"));
+    LAB.kubectl(&format!("delete pvc {}", scene.kubectl_name(&inner)))?;
+
+    LAB.event(&scene.delete(&first)?, "FilesRetained")?;
+    let elsewhere = json!({"metadata": {"namespace": format!("{}-other", scene.name), "labels": {"team": "blue"}}});
+    let refusal = LAB.event(&scene.claim("thief", elsewhere)?, "ProvisioningFailed")?;
+    assert!(refusal.contains("another namespace retains"), "{refusal}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_pv_below_an_access_point_at_the_root_protects_what_it_names() -> Result<()> {
+    let scene = Scene::new(&json!({"onDelete": "delete"}))?;
+    let name = scene.claim("data", json!({}))?;
+    scene.bound(&name)?;
+    let (file_system, path) = (scene.file_system.clone(), scene.paths()?.remove(0));
+    let whole =
+        Seed { file_system, token: scene.name.clone(), path: "/".into(), ..Seed::default() };
+    let handle = format!("{}:{path}/reports:{}", scene.file_system, LAB.seed_access_point(&whole)?);
+    LAB.apply_all(&static_volume(&scene.name, &handle))?;
+    assert!(LAB.event(&scene.delete(&name)?, "VolumeKept")?.contains(&scene.name));
+    assert!(LAB.stored(&scene.file_system, &path).exists());
     Ok(())
 }

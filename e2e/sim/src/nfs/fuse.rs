@@ -11,7 +11,10 @@ use fuse_backend_rs::transport::{FuseBuf, FuseDevWriter, Reader};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
-use rustix::thread::{CapabilitiesSecureBits, set_capabilities_secure_bits, set_thread_gid, set_thread_groups, set_thread_uid};
+use rustix::thread::{
+    CapabilitiesSecureBits, set_capabilities_secure_bits, set_thread_gid, set_thread_groups,
+    set_thread_uid,
+};
 
 use crate::{Outage, PosixUser};
 

@@ -1,5 +1,6 @@
 //! One mounted file system. Nothing here waits on it without a bound.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -30,7 +31,8 @@ pub struct Site {
     threads: usize,
     pace: Arc<Pace>,
     calls: Arc<Semaphore>,
-    copies: Arc<Semaphore>,
+    /// By source, so that one which hangs holds up no other's.
+    copies: parking_lot::Mutex<HashMap<FileSystemId, Arc<Semaphore>>>,
     purges: Arc<Semaphore>,
     /// A call that we gave up on still has its volume's turn, so no later one can overtake it.
     turns: Keyed<String, Mutex<()>>,
@@ -40,9 +42,8 @@ pub struct Site {
 
 impl Site {
     pub fn new(id: FileSystemId, store: Store, settings: &DataSettings, gate: Gate) -> Arc<Self> {
-        let [calls, copies, purges] =
-            [CALLS, COPIES, PURGES].map(|count| Arc::new(Semaphore::new(count)));
-        let (turns, jobs, refreshed) = Default::default();
+        let [calls, purges] = [CALLS, PURGES].map(|count| Arc::new(Semaphore::new(count)));
+        let (copies, turns, jobs, refreshed) = Default::default();
         let (threads, pace) =
             (settings.data_threads.get().into(), Arc::new(Pace::per_second(settings.purge_rate)));
         Arc::new(Self {
@@ -89,14 +90,17 @@ impl Site {
 
     /// Fails with [`VolumeError::Working`] while a copy goes on.
     pub async fn furnish(&self, name: String, furnishing: Furnishing) -> Result<(), VolumeError> {
-        if furnishing.source.is_none() {
+        let Some(source) = &furnishing.source else {
             let (own, work) = (
                 name.clone(),
                 Work { threads: 1, gate: self.gate.clone(), progress: Arc::default() },
             );
             return self.call(&name, move |store| store.furnish(&own, &furnishing, &work)).await;
-        }
-        self.run(Job::Copy(name.clone()), move |store, work| {
+        };
+        let lane = || Arc::new(Semaphore::new(COPIES));
+        let lane =
+            self.copies.lock().entry(source.file_system.clone()).or_insert_with(lane).clone();
+        self.run(Job::Copy(name.clone()), lane, move |store, work| {
             store.furnish(&name, &furnishing, work)
         })
         .await
@@ -108,18 +112,19 @@ impl Site {
 
     /// Fails with [`VolumeError::Working`] while it goes on.
     pub async fn purge(&self, name: String) -> Result<(), VolumeError> {
-        self.run(Job::Purge(name.clone()), move |store, work| store.purge(&name, work)).await
+        self.run(Job::Purge(name.clone()), self.purges.clone(), move |store, work| {
+            store.purge(&name, work)
+        })
+        .await
     }
 
     async fn run(
         &self,
         job: Job,
+        lane: Arc<Semaphore>,
         task: impl FnOnce(&Store, &Work) -> io::Result<()> + Send + 'static,
     ) -> Result<(), VolumeError> {
-        let (lane, pace) = match job {
-            Job::Copy(_) => (self.copies.clone(), None),
-            Job::Purge(_) => (self.purges.clone(), Some(self.pace.clone())),
-        };
+        let pace = matches!(job, Job::Purge(_)).then(|| self.pace.clone());
         let (store, outer, threads) = (self.store.clone(), self.gate.clone(), self.threads);
         let status = self.jobs.follow(&job, |progress, cancel| async move {
             let cancelled = || io::Error::other("it was cancelled");
@@ -162,7 +167,9 @@ impl Site {
         let survey = surveyor.since(Instant::now()).await?;
         for record in expired {
             let archive = Store::archived_path(&record);
-            let mut users = survey.users.iter().filter(|it| it.is_directory_on(&self.id));
+            // Through an access point at `/` too.
+            let mut users =
+                survey.users.iter().filter(|it| it.file_system.as_ref() == Some(&self.id));
             if let Some(user) = users.find(|user| path::overlaps(&user.path, &archive)) {
                 tracing::warn!(
                     archive,

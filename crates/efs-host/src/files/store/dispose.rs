@@ -110,7 +110,7 @@ impl Store {
     /// The path of files at or below the volume's that somebody was promised would stay.
     fn promised_within(&self, own: &Record) -> io::Result<Option<String>> {
         let within = |it: &Record| {
-            let is_promised = it.on_delete == Some(OnDelete::Retain) && it.stage != Stage::Moved;
+            let is_promised = is_to_be_kept(it) && it.stage != Stage::Moved;
             (is_promised && path::contains(&own.path, &it.path)).then(|| it.path.clone())
         };
         self.retained.refresh()?;
@@ -135,13 +135,12 @@ impl Store {
         }
     }
 
-    /// Lists a directory that stays. Only under [`OnDelete::Retain`] does that protect it.
+    /// Lists a directory that stays. That protects it, unless it was to be deleted.
     pub fn retain(&self, record: &Record) -> io::Result<()> {
         if record.stage == Stage::Leaving {
             self.archive.remove(&record.moved_name())?;
         }
-        let policy =
-            record.on_delete.filter(|it| *it == OnDelete::Retain).unwrap_or(OnDelete::Delete);
+        let policy = if is_to_be_kept(record) { OnDelete::Retain } else { OnDelete::Delete };
         self.retained.write(&Self::retained_name(&record.path, policy), record)
     }
 
@@ -191,6 +190,10 @@ impl Store {
         ))?;
         self.archive.remove(&record.moved_name())
     }
+}
+
+fn is_to_be_kept(record: &Record) -> bool {
+    record.on_delete.is_some_and(|policy| policy != OnDelete::Delete)
 }
 
 /// Whether the directory, and all that is directly in it, belong to `owner`.

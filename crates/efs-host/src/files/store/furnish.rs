@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use efs_core::identity::Identity;
+use efs_core::ids::FileSystemId;
 use efs_core::path;
 use efs_core::record::{OnDelete, Record, Stage};
 use rustix::fs::{fstat, renameat};
@@ -17,6 +18,7 @@ use crate::files::{Ownership, Work};
 
 const DATA: &str = "data";
 const LINKS: &str = "links";
+const NOBODY: Identity = Identity { uid: 65_534, gid: 65_534 };
 
 pub struct Furnishing {
     pub owner: Identity,
@@ -25,6 +27,7 @@ pub struct Furnishing {
 }
 
 pub struct Source {
+    pub file_system: FileSystemId,
     pub store: std::sync::Arc<Store>,
     pub path: String,
     /// Otherwise it was missing when the copy was ordered, as the root of an access point is until
@@ -106,7 +109,15 @@ impl Source {
         let from = find(&self.store.root, &self.path)?.ok_or_else(gone)?;
         let (links, except) =
             (ensure_dir(staging, LINKS, 0o700)?, path::is_same(&self.path, "/").then_some(HOME));
-        Copy { work, ownership: self.ownership, links: &links, except }.run(&from, data)?;
+        let mut ownership = self.ownership;
+        // A hand-written PV may lead to many people's files. An archive was one volume's.
+        if ownership.from.is_none() && !path::contains(&format!("/{HOME}/archive"), &self.path) {
+            let top = fstat(&from)?;
+            let reader = Identity { uid: top.st_uid, gid: top.st_gid };
+            ownership.from = Some(if reader.uid == 0 { NOBODY } else { reader });
+            ownership.is_from_enforced = true;
+        }
+        Copy { work, ownership, links: &links, except }.run(&from, data)?;
         // A purge moves a directory before it removes anything, so one that is in place was whole.
         if self.store.inode_at(&self.path)? != Some(fstat(&from)?.st_ino) {
             return Err(gone());

@@ -12,13 +12,14 @@ use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, unlinkat};
 
 use super::HOME;
 use crate::files::Gate;
-use crate::files::at::{if_there, names};
+use crate::files::at::{ensure_dir, if_there, names, open_dir};
 
 const READERS: usize = 16;
 const MAX_BYTES: u64 = 64 << 10;
 
 pub struct Records {
     pub directory: OwnedFd,
+    home: OwnedFd,
     label: &'static str,
     gate: Gate,
     /// Others' records are read once. What we want of them, their paths and ids, never changes.
@@ -26,8 +27,9 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn new(directory: OwnedFd, label: &'static str, gate: Gate) -> Self {
-        Self { directory, label, gate, known: Mutex::default() }
+    pub fn open(home: &OwnedFd, label: &'static str, gate: Gate) -> io::Result<Self> {
+        let (directory, home) = (ensure_dir(home, label, 0o700)?, home.try_clone()?);
+        Ok(Self { directory, home, label, gate, known: Mutex::default() })
     }
 
     pub fn read(&self, name: &str) -> io::Result<Option<Record>> {
@@ -75,7 +77,8 @@ impl Records {
         // Taken first, so that a record which we write meanwhile is not taken for gone.
         let before: HashSet<_> = self.known.lock().keys().cloned().collect();
         let mut listed = HashSet::new();
-        for file in names(&self.directory)? {
+        // Only opening it by name makes an NFS client check its cached listing.
+        for file in names(open_dir(&self.home, self.label)?)? {
             listed.extend(file?.to_string_lossy().strip_suffix(".json").map(str::to_owned));
         }
         let changed: Vec<_> = listed.symmetric_difference(&before).collect();
