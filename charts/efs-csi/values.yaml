@@ -17,6 +17,10 @@ images:
     repository: localhost/efs-csi-mounter
     tag: ""
     pullPolicy: ""
+  operator:
+    repository: localhost/efs-csi-operator
+    tag: ""
+    pullPolicy: ""
 
 # image.repository and image.tag name aws-efs-csi-driver's image, so they are ignored.
 image:
@@ -143,6 +147,58 @@ controller:
   podLabels: {}
   # The source of the volume that holds the CSI socket. When empty, an emptyDir.
   socketDirVolume: {}
+  volumes: []
+  volumeMounts: []
+
+# The ElasticFileSystem resource. Helm upgrades it, and never deletes it.
+crds:
+  enabled: true
+
+# Makes file systems, for ElasticFileSystem objects and for classes that ask for one. Its values
+# mean what the controller's do.
+operator:
+  enabled: false
+  replicaCount: 1
+  logLevel: 2
+  # Tags for each file system and security group that it makes.
+  tags: {}
+  extraArgs: []
+  env: []
+  serviceAccount:
+    create: true
+    name: efs-csi-operator-sa
+    annotations: {}
+  # On port 3303.
+  enableMetrics: false
+  enablePrometheusAnnotations: true
+  serviceMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+  healthPort: 9910
+  livenessProbe:
+    httpGet: {path: /healthz, port: healthz}
+    timeoutSeconds: 5
+    failureThreshold: 6
+  readinessProbe:
+    httpGet: {path: /readyz, port: healthz}
+    periodSeconds: 2
+    timeoutSeconds: 5
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  resources: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: efs.csi.aws.com/agent-not-ready, operator: Exists}
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
   volumes: []
   volumeMounts: []
 

@@ -4,8 +4,8 @@ use clap::Args;
 use efs_lab::is_root;
 use efs_lab::shell::Run;
 
-use crate::cargo;
 use crate::progress::step;
+use crate::{WITHOUT_OPERATOR, cargo};
 
 #[derive(Args)]
 pub struct Options {
@@ -17,7 +17,9 @@ pub struct Options {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     anyhow::ensure!(is_root(), "the benchmarks mount file systems; run this as root");
     step("Building for release");
-    cargo("build --locked --release --workspace --bins --bench files").show()?;
+    cargo(&format!("build --locked --release {WITHOUT_OPERATOR} --bins --bench files")).show()?;
     step("Copying and purging");
-    cargo("bench --locked --workspace --bench files --").arg(options.files.to_string()).show()
+    cargo(&format!("bench --locked {WITHOUT_OPERATOR} --bench files --"))
+        .arg(options.files.to_string())
+        .show()
 }

@@ -12,8 +12,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::cargo;
 use crate::progress::{detail, step};
+use crate::{WITHOUT_OPERATOR, cargo};
 
 const EXAMPLE: &str = "examples/dynamic-provisioning.yaml";
 
@@ -29,7 +29,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     step("Building the driver and the lab (the first time takes some minutes)");
-    cargo("build --locked --workspace").show()?;
+    cargo(&format!("build --locked {WITHOUT_OPERATOR}")).show()?;
     // A signal removes the lab, which makes the step under way fail, and the demo unwind.
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
     std::thread::spawn(move || {

@@ -11,6 +11,9 @@ use std::process::{Command, ExitCode};
 use clap::Parser;
 use efs_lab::shell::Run;
 
+/// The EC2 SDK takes as long to compile as all the rest.
+const WITHOUT_OPERATOR: &str = "--workspace --exclude=efs-csi-operator --exclude=efs-ec2";
+
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -22,7 +25,7 @@ enum Task {
     Bench(bench::Options),
     /// Build the images that the chart runs
     Images(images::Options),
-    /// Write docs/reference again from the code
+    /// Write docs/reference and the CRDs again from the code
     Docs,
 }
 

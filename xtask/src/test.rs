@@ -25,6 +25,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     );
     if !options.no_lab {
         programs::ensure(&programs::needed_by(Tier::Cluster), &step)?;
+        programs::ensure(&[&programs::MOTO], &step)?;
         guest::ensure(&step)?;
     }
     if options.filter.is_none() {

@@ -1,4 +1,4 @@
-{{/* What the workloads share. VALUES is .Values.controller or .Values.node. */}}
+{{/* What the workloads share. VALUES is .Values.controller, .Values.node or .Values.operator. */}}
 
 {{/* Takes (list $ VALUES APP METRICS-PORT). */}}
 {{- define "efs-csi.podMetadata" -}}

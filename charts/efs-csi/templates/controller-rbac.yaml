@@ -24,8 +24,10 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [efs-csi.io], resources: [elasticfilesystems], verbs: [create, update, patch, delete]}
   {{- end }}
+  - {apiGroups: [efs-csi.io], resources: [elasticfilesystems], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # Its UID is the cluster's id.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}

@@ -36,3 +36,6 @@ spec:
 {{- with .Values.node }}{{ if .enableMetrics }}
 {{- include "efs-csi.metrics" (list $ . "efs-csi-node" "efs-csi-node" 3302) }}
 {{- end }}{{ end }}
+{{- with .Values.operator }}{{ if and .enabled .enableMetrics }}
+{{- include "efs-csi.metrics" (list $ . "efs-csi-operator" "efs-csi-operator" 3303) }}
+{{- end }}{{ end }}

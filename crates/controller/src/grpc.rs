@@ -34,7 +34,7 @@ impl Controller for ControllerService {
         let (request, volumes) = (request.into_inner(), self.volumes.clone());
         let creating = self.creates.spawn(
             async move {
-                let order = volumes.order(&request, None).await?;
+                let order = volumes.order(&request, None, None).await?;
                 for warning in &order.warnings {
                     tracing::warn!(volume = request.name, "{warning}");
                 }

@@ -20,11 +20,9 @@ use efs_host::efs_utils::{EfsUtils, WATCHDOG};
 use efs_runtime::config::{self, Loaded};
 use efs_runtime::health::Probe;
 use efs_runtime::identity::Identity;
-use efs_runtime::kubernetes::{Kubernetes, describe};
-use efs_runtime::placement::{self, Placement};
+use efs_runtime::kubernetes::{Kubernetes, cluster_id, describe};
+use efs_runtime::placement::Placement;
 use efs_runtime::process::{self, Process};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
@@ -36,7 +34,7 @@ use crate::volumes::{Data, EfsUtilsMounts, Policy, Volumes};
 
 fn main() -> ExitCode {
     let Loaded { settings, warnings } = config::load::<Settings>();
-    process::run(&settings.common, &warnings, async |process| run(&settings, process).await)
+    process::run(&settings.common.process, &warnings, async |process| run(&settings, process).await)
 }
 
 async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
@@ -46,11 +44,11 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     );
     let has_cluster = settings.builtin_provisioner || Kubernetes::is_configured();
     let kubernetes = if has_cluster { Some(Kubernetes::connect().await?) } else { None };
-    let place = locate(kubernetes.as_ref()).await;
+    let place = Placement::of_this_pod(kubernetes.as_ref().map(|it| &it.client)).await;
     if !settings.data.is_on() {
         return serve(settings, kubernetes, place, None, &process).await;
     }
-    let is_debugging = settings.common.telemetry.debug_logs;
+    let is_debugging = settings.common.process.telemetry.debug_logs;
     let efs_utils =
         EfsUtils::open(&settings.efs_utils.with_own_ports(), place.region.clone(), is_debugging)?;
     let mounts = Arc::new(EfsUtilsMounts {
@@ -147,22 +145,10 @@ async fn volumes(
     Ok(Volumes::new(Box::new(aws), kubernetes.map(|it| it.client.clone()), users, policy, data))
 }
 
-/// The node's region comes before the rest of the SDK's chain, which ends at instance metadata.
-async fn locate(kubernetes: Option<&Kubernetes>) -> Placement {
-    let mut place = Placement::default();
-    if let (Some(kubernetes), Ok(node)) = (kubernetes, std::env::var("CSI_NODE_NAME")) {
-        match Placement::read(&kubernetes.client, &node).await {
-            Ok(read) => place = read,
-            Err(error) => tracing::warn!(error, "cannot learn the region and zone from the node"),
-        }
-    }
-    Placement { region: placement::configured_region().or(place.region), ..place }
-}
-
 /// Nothing depends on our tags, so a failure here costs only that tag.
 async fn discover_cluster_id(kubernetes: &Kubernetes) -> Option<String> {
-    match Api::<Namespace>::all(kubernetes.client.clone()).get("kube-system").await {
-        Ok(namespace) => namespace.metadata.uid,
+    match cluster_id(&kubernetes.client).await {
+        Ok(id) => Some(id),
         Err(error) => {
             let error = describe(&error);
             tracing::warn!(error, "access points will not name their cluster; set --cluster-id");

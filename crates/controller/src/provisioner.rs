@@ -10,23 +10,24 @@ mod claims;
 mod class;
 mod cloning;
 mod failure;
+mod file_systems;
 mod intent;
 mod pv;
 mod reclaim;
 mod resize;
-mod retries;
 mod secrets;
 mod topology;
-mod watch;
 
 use std::sync::Arc;
 
 use efs_core::DRIVER_NAME;
 use efs_runtime::events::Events;
 use efs_runtime::kubernetes::{Kubernetes, instance_name};
-use efs_runtime::leadership::Election;
+use efs_runtime::leadership;
 use efs_runtime::process::Process;
+use efs_runtime::retries::Retries;
 use efs_runtime::telemetry::gauge;
+use efs_runtime::watch::Watch;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::jiff::Timestamp;
@@ -35,8 +36,6 @@ use kube::runtime::watcher::Event;
 use kube::{Client, ResourceExt};
 
 pub use self::pv::user as user_of;
-use self::retries::Retries;
-use self::watch::Watch;
 use crate::metrics;
 use crate::settings::Settings;
 use crate::users::{UserIndex, VolumeUsers};
@@ -66,20 +65,9 @@ pub async fn run(
     settings: &Settings,
     process: &Process,
 ) -> anyhow::Result<()> {
-    let stop = &process.stop;
     let leading = lead(&kubernetes, volumes, users, settings, process);
-    if !settings.election.leader_election {
-        leading.await;
-        return Ok(());
-    }
-    let mut election = Election::new(kubernetes.client.clone(), LEASE, &settings.election)?;
-    if stop.run_until_cancelled(election.win()).await.is_some() {
-        tokio::select! {
-            lost = election.hold() => return Err(lost.into()),
-            () = leading => election.resign().await,
-        }
-    }
-    Ok(())
+    Ok(leadership::lead(&kubernetes.client, LEASE, &settings.election, &process.stop, leading)
+        .await?)
 }
 
 async fn lead(
@@ -105,6 +93,9 @@ async fn lead(
         |class: &StorageClass| class.provisioner == DRIVER_NAME,
         |_| {},
     );
+
+    let wanted = file_systems::is_wanted_by;
+    let ordering_classes = Watch::start(watches, health, wanted, retries.pruner(wanted));
 
     let caught_up = async {
         tokio::join!(claims.ready(), pvs.ready(), classes.ready());
@@ -133,7 +124,7 @@ async fn lead(
     tracing::info!("provisioning");
     let pending = claims.store.clone();
     let workers = settings.worker_threads.get();
-    let counts = settings.common.telemetry.has_metrics();
+    let counts = settings.common.process.telemetry.has_metrics();
     if counts || settings.data.is_on() {
         tokio::spawn(census::run(context.clone(), counts));
     }
@@ -144,6 +135,7 @@ async fn lead(
     });
     tokio::join!(
         claims.also_on(classes).reconcile(claims::reconcile, context.clone(), workers, stop),
+        ordering_classes.reconcile(file_systems::reconcile_class, context.clone(), workers, stop),
         pvs.reconcile(reclaim::reconcile, context.clone(), workers, stop),
     );
     claims::hand_over(pending.state_filter(intent::is_marked), &context).await;

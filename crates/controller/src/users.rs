@@ -20,6 +20,7 @@ pub struct UserIndex {
 
 /// What matters about a PV when deciding the fate of its access point or its files.
 #[derive(Debug, Clone, Default)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct User {
     pub pv: String,
     pub file_system: Option<FileSystemId>,
@@ -34,6 +35,7 @@ pub struct User {
     pub on_delete: Option<String>,
     /// The namespace and name of its claim.
     pub claim: Option<(String, String)>,
+    pub has_own_file_system: bool,
     pub has_delete_policy: bool,
     /// Whether it names a provisioner secret.
     pub has_secret: bool,

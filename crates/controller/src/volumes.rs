@@ -28,6 +28,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use efs_core::access::{Access, Account};
+use efs_core::class::VolumeClass;
 use efs_core::cloud::{Clouds, Lane};
 use efs_core::directory::ClaimMetadata;
 use efs_core::handle::Service;
@@ -47,6 +48,7 @@ pub use self::delete::Deletion;
 pub use self::error::VolumeError;
 use self::inventory::{FileSystem, Inventory};
 pub use self::order::{Order, check_capability, content_source, requested_bytes};
+pub use self::reference::{find_object, id_when_ready, not_ready};
 pub use self::source::Source;
 use self::survey::Surveyor;
 use crate::users::VolumeUsers;
@@ -54,6 +56,7 @@ use crate::users::VolumeUsers;
 /// The annotations that a PV may have beyond the sidecar's.
 pub const ON_DELETE: &str = "efs-csi.io/on-delete";
 pub const SHAPED_PATH: &str = "efs-csi.io/shaped-path";
+pub const OWN_FILE_SYSTEM: &str = "efs-csi.io/own-file-system";
 pub const GID: &str = "pv.beta.kubernetes.io/gid";
 
 /// Deletes under way at once. The rest wait without costing AWS anything.
@@ -107,9 +110,14 @@ impl Volumes {
         &self,
         parameters: &BTreeMap<String, String>,
         secret: &BTreeMap<String, String>,
+        made: Option<FileSystemId>,
         count_since: Option<Instant>,
     ) -> Result<(), VolumeError> {
-        let class = self.class(parameters, Some(ClaimMetadata::default())).await?;
+        let (parameters, is_made) = (VolumeClass::with_any_claim(parameters), made.is_some());
+        let class = self.class(&parameters, Some(ClaimMetadata::default()), made).await?;
+        if class.new_file_system.is_some() && !is_made {
+            return Ok(());
+        }
         let access = Access::parse(secret)?;
         let file_system =
             self.file_system(class.service, &access.account, &class.file_system).await?;
@@ -120,6 +128,14 @@ impl Volumes {
             self.site(&file_system, &access, "archiveRetention").await?;
         }
         Ok(())
+    }
+
+    /// For a file system that is about to be deleted, whose mount here would hang for ever.
+    pub async fn let_go_of(&self, id: &FileSystemId) {
+        self.inventory.forget(id);
+        if let Some(data) = &self.data {
+            data.unmount(id).await;
+        }
     }
 
     /// How many access points each file system that has been listed has.

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use aws_sdk_efs::error::{ProvideErrorMetadata, SdkError};
 use efs_core::cloud::{CloudError, CloudErrorKind as Kind, Lane};
-use efs_core::handle::Service;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
@@ -17,16 +16,24 @@ use crate::pacer::Pacer;
 const PATIENCE: Duration = Duration::from_secs(45);
 const TRANSIENT_RETRIES: u32 = 2;
 
+/// Turns the error `code` into `None`.
+pub fn tolerating<T>(code: &str, outcome: Result<T, CloudError>) -> Result<Option<T>, CloudError> {
+    match outcome {
+        Err(error) if error.code.as_deref() == Some(code) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// Retries in place of the SDK, which would hide that an earlier attempt may have taken effect,
 /// and whose retry budget runs dry under sustained throttling.
 pub struct Caller {
-    service: Service,
+    service: &'static str,
     pacer: Pacer,
     paces: bool,
 }
 
 impl Caller {
-    pub fn new(service: Service, paces: bool) -> Self {
+    pub fn new(service: &'static str, paces: bool) -> Self {
         Self { service, pacer: Pacer::default(), paces }
     }
 
@@ -60,7 +67,7 @@ impl Caller {
             }
         }
         let message = format!("AWS throttled it for {} s", PATIENCE.as_secs());
-        Err(CloudError { action, kind: Kind::Throttled, message, may_have_acted })
+        Err(CloudError { action, kind: Kind::Throttled, code: None, message, may_have_acted })
     }
 
     async fn observe<T, E>(

@@ -55,6 +55,20 @@ impl Aws {
         Ok(Self { home, region, paces })
     }
 
+    /// For a client in our own account and region, whose calls go through a [`Self::caller`].
+    pub fn config(&self) -> SdkConfig {
+        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_LIMIT).build();
+        self.home
+            .to_builder()
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(timeouts)
+            .build()
+    }
+
+    pub fn caller(&self, service: &'static str) -> Caller {
+        Caller::new(service, self.paces)
+    }
+
     async fn assume(&self, role: &Role) -> SharedCredentialsProvider {
         let mut provider = AssumeRoleProvider::builder(&role.arn).session_name("efs-csi");
         if let Some(id) = &role.external_id {
@@ -73,17 +87,11 @@ impl Clouds for Aws {
     async fn connect(&self, service: Service, account: &Account) -> Result<Arc<dyn Cloud>, String> {
         let region = account.region.clone().map_or_else(|| self.region.clone(), Region::new);
         check_fips(&self.home, region.as_ref())?;
-        let timeouts = TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_LIMIT).build();
-        let mut config = self
-            .home
-            .to_builder()
-            .region(region)
-            .retry_config(RetryConfig::disabled())
-            .timeout_config(timeouts);
+        let mut config = self.config().into_builder().region(region);
         if let Some(role) = &account.role {
             config = config.credentials_provider(self.assume(role).await);
         }
-        let (config, caller) = (config.build(), Caller::new(service, self.paces));
+        let (config, caller) = (config.build(), self.caller(service.name()));
         Ok(match service {
             Service::Efs => Arc::new(Efs { client: aws_sdk_efs::Client::new(&config), caller }),
             Service::S3Files => {

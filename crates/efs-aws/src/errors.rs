@@ -23,14 +23,17 @@ where
         }
         _ => (Kind::Transient, true, causes(error)),
     };
-    CloudError { action, kind, message, may_have_acted }
+    CloudError { action, kind, code: error.code().map(Into::into), message, may_have_acted }
 }
 
 /// The code decides, not the status: EFS throttles with 400, and reports its quota with 403.
 fn kind_of(action: &str, code: &str, status: u16) -> Kind {
     match code {
-        "ThrottlingException" | "Throttling" | "TooManyRequestsException" => Kind::Throttled,
-        "AccessDeniedException" | "AccessDenied" => Kind::Denied,
+        "ThrottlingException"
+        | "Throttling"
+        | "TooManyRequestsException"
+        | "RequestLimitExceeded" => Kind::Throttled,
+        "AccessDeniedException" | "AccessDenied" | "UnauthorizedOperation" => Kind::Denied,
         "FileSystemNotFound" => Kind::FileSystemNotFound,
         "AccessPointNotFound" => Kind::AccessPointNotFound,
         // S3 Files has one code for both.
@@ -38,11 +41,18 @@ fn kind_of(action: &str, code: &str, status: u16) -> Kind {
             "s3files:GetAccessPoint" | "s3files:DeleteAccessPoint" => Kind::AccessPointNotFound,
             _ => Kind::FileSystemNotFound,
         },
-        "AccessPointLimitExceeded" | "ServiceQuotaExceededException" => Kind::QuotaExceeded,
-        "BadRequest" | "ValidationException" => Kind::Rejected,
+        "AccessPointLimitExceeded"
+        | "FileSystemLimitExceeded"
+        | "ServiceQuotaExceededException" => Kind::QuotaExceeded,
+        // The last is the wait of a day between changes of throughput.
+        "BadRequest" | "ValidationException" | "TooManyRequests" => Kind::Rejected,
         _ => match status {
             429 => Kind::Throttled,
             401 | 403 => Kind::Unauthenticated,
+            // A provisioner gives up on a rejection, so for its calls an unknown code is not one.
+            400..500 if !action.contains("AccessPoint") && !action.contains(":Describe") => {
+                Kind::Rejected
+            }
             _ => Kind::Transient,
         },
     }
@@ -63,11 +73,17 @@ fn causes(error: &(dyn Error + 'static)) -> String {
 /// For a reply that is well-formed and yet of no use.
 pub fn incomplete(action: &'static str) -> CloudError {
     let message = "the reply lacks an id".into();
-    CloudError { action, kind: Kind::Transient, message, may_have_acted: true }
+    CloudError { action, kind: Kind::Transient, code: None, message, may_have_acted: true }
 }
 
 pub fn unbuildable(action: &'static str, error: &BuildError) -> CloudError {
-    CloudError { action, kind: Kind::Rejected, message: error.to_string(), may_have_acted: false }
+    CloudError {
+        action,
+        kind: Kind::Rejected,
+        code: None,
+        message: error.to_string(),
+        may_have_acted: false,
+    }
 }
 
 /// Turns "no such access point" into `None`.

@@ -4,8 +4,11 @@ mod caller;
 mod connect;
 mod efs;
 mod errors;
+mod file_systems;
 mod metrics;
 mod pacer;
 mod s3_files;
 
+pub use self::caller::{Caller, tolerating};
 pub use self::connect::Aws;
+pub use self::file_systems::{Described, FileSystems, Target};

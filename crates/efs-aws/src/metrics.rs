@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use efs_core::LATENCY_BUCKETS;
-use efs_core::handle::Service;
 use opentelemetry::metrics::{Counter, Histogram};
 use opentelemetry::{KeyValue, global};
 
@@ -33,10 +32,9 @@ pub enum Outcome<'a> {
     Failed { code: &'a str },
 }
 
-pub fn record(service: Service, action: &'static str, took: Duration, outcome: &Outcome) {
+pub fn record(service: &'static str, action: &'static str, took: Duration, outcome: &Outcome) {
     let request = action.rsplit(':').next().unwrap_or(action);
-    let mut labels =
-        vec![KeyValue::new("request", request), KeyValue::new("service", service.name())];
+    let mut labels = vec![KeyValue::new("request", request), KeyValue::new("service", service)];
     INSTRUMENTS.durations.record(took.as_secs_f64(), &labels);
     match outcome {
         Outcome::Answered => {}

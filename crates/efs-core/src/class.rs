@@ -2,10 +2,12 @@
 
 #[cfg(test)]
 mod manual;
+mod origin;
 
 use std::collections::BTreeMap;
 
 use crate::directory::{ClaimMetadata, ClaimNames, Layout};
+use crate::file_system::NewFileSystem;
 use crate::handle::Service;
 use crate::identity::IdentityRule;
 use crate::ids::FileSystemId;
@@ -14,6 +16,16 @@ use crate::overrides;
 use crate::record::OnDelete;
 use crate::reference::FileSystemName;
 use crate::tags::{self, Tags};
+
+const NOT_YET_MADE: &str = "fs-00000000";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    AccessPoint,
+    S3Files,
+    Directory,
+    FileSystem,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -29,7 +41,9 @@ pub enum Kind {
 pub struct VolumeClass {
     pub service: Service,
     pub kind: Kind,
+    /// Until one that is to be made exists, an id that names nothing.
     pub file_system: FileSystemId,
+    pub new_file_system: Option<NewFileSystem>,
     /// The zone whose mount target to use, for a file system in another account.
     pub mount_target_zone: Option<String>,
     pub tags: Tags,
@@ -50,7 +64,7 @@ pub struct VolumeClass {
 }
 
 impl VolumeClass {
-    /// `referenced` is what the class's [`crate::reference::Reference`] holds, if it has one.
+    /// `referenced` is the file system's id, for a class that does not hold it.
     pub fn parse(
         map: &BTreeMap<String, String>,
         referenced: Option<FileSystemId>,
@@ -59,17 +73,34 @@ impl VolumeClass {
         Self::take_from(&mut Parameters::new(map), referenced, metadata)
     }
 
+    /// Checks all that does not depend on a claim.
+    pub fn for_any_claim(
+        map: &BTreeMap<String, String>,
+        referenced: Option<FileSystemId>,
+    ) -> Result<Self, BadInput> {
+        Self::parse(&Self::with_any_claim(map), referenced, Some(ClaimMetadata::default()))
+    }
+
+    pub fn with_any_claim(map: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let names = [ClaimNames::PV_KEY, ClaimNames::NAME_KEY, ClaimNames::NAMESPACE_KEY];
+        let all = map.clone().into_iter().chain(names.map(|key| (key.into(), "any".into())));
+        // A tag may need a label that only a real claim has.
+        all.filter(|(key, _)| !key.to_ascii_lowercase().contains("tagspecification")).collect()
+    }
+
+    pub fn has_own_file_system(&self) -> bool {
+        self.new_file_system.as_ref().is_some_and(|it| it.is_per_claim)
+    }
+
     fn take_from(
         parameters: &mut Parameters,
         referenced: Option<FileSystemId>,
         metadata: Option<ClaimMetadata>,
     ) -> Result<Self, BadInput> {
-        let file_system = match FileSystemName::take_from(parameters)? {
-            Some(FileSystemName::Id(id)) => Some(id),
-            Some(FileSystemName::Reference(_)) => referenced,
-            None => None,
-        };
-        let (service, kind) = take_kind(parameters)?;
+        let name = FileSystemName::take_from(parameters)?;
+        let (mode, kind) = take_kind(parameters)?;
+        let service = if mode == Some(Mode::S3Files) { Service::S3Files } else { Service::Efs };
+        let request = origin::Request::take_from(parameters, name.is_some(), mode)?;
         let mount_target_zone = parameters.optional("az", |zone| Ok(zone.to_ascii_lowercase()))?;
         let mut identity = IdentityRule::take_from(parameters)?;
         let permissions = parameters.optional("directoryPerms", parse_permissions)?;
@@ -85,10 +116,19 @@ impl VolumeClass {
         parameters.prefixed("csi.storage.k8s.io/");
 
         let mut warnings = unknown_key_warnings(parameters);
+        let new_file_system = request.resolve(warnings.is_empty(), &claim)?;
+        let file_system = match name {
+            Some(FileSystemName::Id(id)) => Some(id),
+            _ => referenced
+                .or_else(|| new_file_system.as_ref().and(FileSystemId::parse(NOT_YET_MADE).ok())),
+        };
         let file_system = file_system.ok_or_else(|| {
-            let remedy = "set it to an id such as fs-0123456789abcdef0".to_owned();
+            let remedy =
+                "set it to an id such as fs-0123456789abcdef0, or set createFileSystem".to_owned();
             BadInput::missing("fileSystemId", [vec![remedy], warnings.clone()].concat().join("; "))
         })?;
+        let enforce_zone_affinity =
+            enforce_zone_affinity || new_file_system.as_ref().is_some_and(|it| it.is_one_zone);
         // Pods reach a volume with no enforced identity through its group.
         let permissions = permissions
             .unwrap_or_else(|| if kind == Kind::Enforcing { "700" } else { "2770" }.into());
@@ -102,6 +142,7 @@ impl VolumeClass {
             service,
             kind,
             file_system,
+            new_file_system,
             mount_target_zone,
             tags,
             identity,
@@ -116,7 +157,11 @@ impl VolumeClass {
             claim,
             warnings,
         };
-        class.check_suits_service().and(class.check_suits_kind()).map(|()| class)
+        class
+            .check_suits_service()
+            .and(class.check_suits_kind())
+            .and(class.check_suits_own_file_system())
+            .map(|()| class)
     }
 
     /// The root directory's mode.
@@ -136,6 +181,23 @@ impl VolumeClass {
         }
     }
 
+    fn check_suits_own_file_system(&self) -> Result<(), BadInput> {
+        match self.on_delete {
+            _ if !self.has_own_file_system() => Ok(()),
+            Some(policy) => Err(BadInput::value(
+                "onDelete",
+                &policy.to_string(),
+                "with efs-fs, reclaimPolicy decides; remove it",
+            )),
+            None if self.reuse_access_point => Err(BadInput::value(
+                "reuseAccessPoint",
+                "true",
+                "with efs-fs, each claim has a new file system; remove it",
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn check_suits_service(&self) -> Result<(), BadInput> {
         let unsupported = |key, value| Err(BadInput::value(key, value, "remove it for s3files-ap"));
         match &self.mount_target_zone {
@@ -150,22 +212,23 @@ impl VolumeClass {
     }
 }
 
-fn take_kind(parameters: &mut Parameters) -> Result<(Service, Kind), BadInput> {
+fn take_kind(parameters: &mut Parameters) -> Result<(Option<Mode>, Kind), BadInput> {
     let mode = parameters.optional("provisioningMode", |text| {
         match text.to_ascii_lowercase().as_str() {
-            "efs-ap" => Ok((Service::Efs, Kind::Enforcing)),
-            "s3files-ap" => Ok((Service::S3Files, Kind::Enforcing)),
-            "efs-dir" => Ok((Service::Efs, Kind::Directory)),
-            _ => Err("use \"efs-ap\", \"efs-dir\" or \"s3files-ap\"".into()),
+            "efs-ap" => Ok(Mode::AccessPoint),
+            "s3files-ap" => Ok(Mode::S3Files),
+            "efs-dir" => Ok(Mode::Directory),
+            "efs-fs" => Ok(Mode::FileSystem),
+            _ => Err("use \"efs-ap\", \"efs-dir\", \"efs-fs\" or \"s3files-ap\"".into()),
         }
     })?;
-    match (mode.unwrap_or((Service::Efs, Kind::Enforcing)), parameters.boolean("enforceIdentity")?)
-    {
-        ((service, Kind::Enforcing), Some(false)) => Ok((service, Kind::PassThrough)),
-        ((_, Kind::Directory), Some(true)) => {
+    match (mode, parameters.boolean("enforceIdentity")?) {
+        (Some(Mode::Directory), Some(true)) => {
             Err(BadInput::value("enforceIdentity", "true", "only an access point can; use efs-ap"))
         }
-        (mode, _) => Ok(mode),
+        (Some(Mode::Directory), _) => Ok((mode, Kind::Directory)),
+        (_, Some(false)) => Ok((mode, Kind::PassThrough)),
+        _ => Ok((mode, Kind::Enforcing)),
     }
 }
 

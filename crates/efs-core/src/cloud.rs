@@ -146,6 +146,8 @@ pub struct CloudError {
     /// The IAM action, such as `elasticfilesystem:CreateAccessPoint`.
     pub action: &'static str,
     pub kind: CloudErrorKind,
+    /// AWS's own, if it answered.
+    pub code: Option<String>,
     pub message: String,
     /// Whether some attempt got no clear answer, so that AWS may have acted on it.
     pub may_have_acted: bool,

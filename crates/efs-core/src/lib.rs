@@ -8,6 +8,7 @@ pub mod class;
 pub mod cloud;
 pub mod digest;
 pub mod directory;
+pub mod file_system;
 pub mod handle;
 pub mod identity;
 pub mod ids;

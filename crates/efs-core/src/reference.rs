@@ -1,16 +1,20 @@
-//! How a class names its file system: by id, or by a key of a ConfigMap or a Secret.
+//! How a class names its file system: by id, by a key of a ConfigMap or a Secret, or by object.
 
 use std::collections::BTreeMap;
 
 use crate::ids::FileSystemId;
 use crate::input::{BadInput, Parameters};
 
-const KEYS: [&str; 3] = ["fileSystemId", "fileSystemIdConfigRef", "fileSystemIdSecretRef"];
+const KEYS: [&str; 4] =
+    ["fileSystemId", "fileSystemIdConfigRef", "fileSystemIdSecretRef", OBJECT_KEY];
+pub const OBJECT_KEY: &str = "fileSystemRef";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FileSystemName {
     Id(FileSystemId),
     Reference(Reference),
+    /// An `ElasticFileSystem`.
+    Object(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,29 +26,38 @@ pub struct Reference {
 }
 
 impl FileSystemName {
+    pub fn in_class(map: &BTreeMap<String, String>) -> Result<Option<Self>, BadInput> {
+        Self::take_from(&mut Parameters::new(map))
+    }
+
     pub(crate) fn take_from(parameters: &mut Parameters) -> Result<Option<Self>, BadInput> {
         let id = parameters.optional(KEYS[0], FileSystemId::parse)?;
         let config_map = parameters.optional(KEYS[1], |text| Reference::parse(text, false))?;
         let secret = parameters.optional(KEYS[2], |text| Reference::parse(text, true))?;
-        match (id, config_map, secret) {
-            (id, None, None) => Ok(id.map(Self::Id)),
-            (None, Some(only), None) | (None, None, Some(only)) => Ok(Some(Self::Reference(only))),
-            (_, _, Some(extra)) | (_, Some(extra), _) => {
-                Err(extra.invalid(&format!("set only one of {}", KEYS.join(", "))))
+        let object = parameters.optional(OBJECT_KEY, |text| {
+            is_name(text)
+                .then(|| text.to_owned())
+                .ok_or("use the name of an ElasticFileSystem".into())
+        })?;
+        let only_one = format!("set only one of {}", KEYS.join(", "));
+        match (id, config_map, secret, object) {
+            (id, None, None, None) => Ok(id.map(Self::Id)),
+            (None, None, None, Some(name)) => Ok(Some(Self::Object(name))),
+            (_, _, _, Some(name)) => Err(BadInput::value(OBJECT_KEY, &name, only_one)),
+            (None, Some(only), None, _) | (None, None, Some(only), _) => {
+                Ok(Some(Self::Reference(only)))
             }
+            (_, _, Some(extra), _) | (_, Some(extra), _, _) => Err(extra.invalid(&only_one)),
         }
     }
 }
 
-impl Reference {
-    /// What must be read before these class parameters can be used.
-    pub fn in_class(map: &BTreeMap<String, String>) -> Result<Option<Self>, BadInput> {
-        Ok(match FileSystemName::take_from(&mut Parameters::new(map))? {
-            Some(FileSystemName::Reference(reference)) => Some(reference),
-            _ => None,
-        })
-    }
+fn is_name(text: &str) -> bool {
+    !text.trim_matches('.').is_empty()
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
 
+impl Reference {
     pub fn invalid(&self, problem: &str) -> BadInput {
         let Self { is_secret, namespace, name, key } = self;
         BadInput::value(
@@ -55,10 +68,6 @@ impl Reference {
     }
 
     fn parse(text: &str, is_secret: bool) -> Result<Self, String> {
-        let is_name = |part: &str| {
-            !part.trim_matches('.').is_empty()
-                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-        };
         match text.split('/').map(str::trim).collect::<Vec<_>>()[..] {
             [namespace, name, key] if [namespace, name, key].into_iter().all(is_name) => Ok(Self {
                 is_secret,

@@ -9,6 +9,7 @@ use crate::pattern::Pattern;
 /// The one key that AWS's managed policy for the driver allows, and requires.
 pub const MANAGED: &str = "efs.csi.aws.com/cluster";
 pub const CLUSTER_ID: &str = "efs-csi.io/cluster-id";
+pub const OWNER_UID: &str = "efs-csi.io/owner-uid";
 pub const PV: &str = "efs-csi.io/pv";
 pub const CLAIM: &str = "efs-csi.io/claim";
 pub const NAMESPACE: &str = "efs-csi.io/namespace";
@@ -19,6 +20,11 @@ const OUR_PREFIX: &str = "efs-csi.io/";
 pub(crate) const MAX_USER_TAGS: usize = 44;
 
 pub type Tags = BTreeMap<String, String>;
+
+/// With the value `owned`, it has the cluster's teardown delete what carries it.
+pub fn cluster_owner(cluster_id: &str) -> String {
+    format!("kubernetes.io/cluster/{cluster_id}")
+}
 
 /// Reads `key:value key:value`, where `\` makes the next space, colon or backslash literal.
 pub fn parse_list(text: &str) -> Result<Tags, String> {

@@ -1,9 +1,14 @@
 //! Reaching the API server.
 
+mod survey;
+
 use std::error::Error;
 use std::time::Duration;
 
-use kube::{Client, Config};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client, Config};
+
+pub use self::survey::Survey;
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 
@@ -34,6 +39,16 @@ impl Kubernetes {
             |config: Config| Client::try_from(config).map_err(|error| ConnectError(error.into()));
         Ok(Self { client: client(prompt)?, watches: client(config)? })
     }
+}
+
+/// The UID of `kube-system`, which lasts as long as the cluster.
+pub async fn cluster_id(client: &Client) -> Result<String, kube::Error> {
+    Ok(Api::<Namespace>::all(client.clone())
+        .get("kube-system")
+        .await?
+        .metadata
+        .uid
+        .unwrap_or_default())
 }
 
 /// The HTTP status, if the API server answered.

@@ -13,13 +13,14 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use crate::kubernetes::{describe, instance_name, status_of};
 
 #[derive(Debug, Clone, Args)]
 #[allow(clippy::struct_field_names, reason = "the fields are the flags' names")]
 pub struct ElectionSettings {
-    /// Provision only while holding the Lease efs-csi-aws-com
+    /// Act only while holding a Lease: efs-csi-aws-com, or for the operator efs-csi-operator
     #[arg(long)]
     pub leader_election: bool,
     /// Namespace of the Lease; by default the pod's own
@@ -45,6 +46,28 @@ pub enum ElectionError {
     Timings(humantime::Duration, humantime::Duration, humantime::Duration),
     #[error("lost the Lease {0}; exiting so that only its new holder acts")]
     Lost(String),
+}
+
+/// Runs `work` while this process holds the Lease, if there is to be an election.
+pub async fn lead(
+    client: &Client,
+    lease: &str,
+    settings: &ElectionSettings,
+    stop: &CancellationToken,
+    work: impl Future<Output = ()>,
+) -> Result<(), ElectionError> {
+    if !settings.leader_election {
+        work.await;
+        return Ok(());
+    }
+    let mut election = Election::new(client.clone(), lease, settings)?;
+    if stop.run_until_cancelled(election.win()).await.is_some() {
+        tokio::select! {
+            lost = election.hold() => return Err(lost),
+            () = work => election.resign().await,
+        }
+    }
+    Ok(())
 }
 
 pub struct Election {

@@ -13,4 +13,6 @@ pub mod leadership;
 pub mod placement;
 pub mod process;
 pub mod quantity;
+pub mod retries;
 pub mod telemetry;
+pub mod watch;

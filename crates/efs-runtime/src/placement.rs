@@ -26,6 +26,20 @@ pub fn configured_region() -> Option<String> {
 }
 
 impl Placement {
+    /// The node's region comes before the rest of the SDK's chain, which ends at instance metadata.
+    pub async fn of_this_pod(client: Option<&Client>) -> Self {
+        let mut place = Self::default();
+        if let (Some(client), Ok(node)) = (client, std::env::var("CSI_NODE_NAME")) {
+            match Self::read(client, &node).await {
+                Ok(read) => place = read,
+                Err(error) => {
+                    tracing::warn!(error, "cannot learn the region and zone from the node")
+                }
+            }
+        }
+        Self { region: configured_region().or(place.region), ..place }
+    }
+
     /// It keeps trying for a while: on a new node, a pod can start before the API server is in reach.
     pub async fn read(client: &Client, node: &str) -> Result<Self, String> {
         let (api, mut attempts) = (Api::<Node>::all(client.clone()), 1..ATTEMPTS);
@@ -43,7 +57,7 @@ impl Placement {
     }
 
     /// The provider id, `aws:///ZONE/INSTANCE`, is there before a new node has its labels.
-    fn of(node: &Node) -> Self {
+    pub fn of(node: &Node) -> Self {
         let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
         let path = provider_id.and_then(|id| id.strip_prefix("aws:///"));
         let (zone, instance) = path.and_then(|path| path.split_once('/')).unwrap_or_default();

@@ -18,11 +18,18 @@ use crate::telemetry::{Telemetry, TelemetrySettings};
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 const OPEN_FILES: u64 = 65_536;
 
+/// Those of a gRPC server.
 #[derive(Debug, Clone, Args)]
 pub struct CommonSettings {
     /// Where to serve CSI: `unix://PATH` or `tcp://HOST:PORT`
     #[arg(long, default_value = "unix://tmp/csi.sock")]
     pub endpoint: Endpoint,
+    #[command(flatten)]
+    pub process: ProcessSettings,
+}
+
+#[derive(Debug, Clone, Args)]
+pub struct ProcessSettings {
     /// Port for /healthz and /readyz; none is opened by default
     #[arg(long, value_name = "PORT")]
     pub health_port: Option<u16>,
@@ -40,7 +47,7 @@ pub struct Process {
 
 /// Runs a program to its end, or until it has had a fair time to stop.
 pub fn run<E: Display>(
-    settings: &CommonSettings,
+    settings: &ProcessSettings,
     warnings: &[String],
     program: impl AsyncFnOnce(Process) -> Result<(), E>,
 ) -> ExitCode {
@@ -72,7 +79,7 @@ pub fn run<E: Display>(
 }
 
 async fn supervise<E: Display>(
-    settings: &CommonSettings,
+    settings: &ProcessSettings,
     program: impl AsyncFnOnce(Process) -> Result<(), E>,
 ) -> Result<(), String> {
     let process = Process { stop: CancellationToken::new(), health: Health::default() };

@@ -52,7 +52,7 @@ pub async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
         matches!(endpoint, Endpoint::Unix(_)),
         "--endpoint={endpoint} would let anyone on the network mount; use unix://PATH"
     );
-    let is_debugging = settings.common.telemetry.debug_logs;
+    let is_debugging = settings.common.process.telemetry.debug_logs;
     let efs_utils = EfsUtils::open(&settings.efs_utils, configured_region(), is_debugging)?;
     efs_host::children::reap_orphans()?;
     let listener = endpoint.listen().await?;

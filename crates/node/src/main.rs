@@ -19,10 +19,10 @@ fn main() -> ExitCode {
     if let Some(Loaded { settings, warnings }) =
         config::load_subcommand::<agent::Settings>("mount-agent")
     {
-        return process::run(&settings.common, &warnings, async |it| {
+        return process::run(&settings.common.process, &warnings, async |it| {
             agent::run(&settings, it).await
         });
     }
     let Loaded { settings, warnings } = config::load::<settings::Settings>();
-    process::run(&settings.common, &warnings, async |it| plugin::run(&settings, it).await)
+    process::run(&settings.common.process, &warnings, async |it| plugin::run(&settings, it).await)
 }

@@ -40,7 +40,7 @@ pub async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
         let agent = Helper::Agent(AgentClient::start(endpoint, &process)?);
         return serve(settings, volume_limit, agent, &process).await;
     }
-    let is_debugging = settings.common.telemetry.debug_logs;
+    let is_debugging = settings.common.process.telemetry.debug_logs;
     let efs_utils = EfsUtils::open(&settings.efs_utils, configured_region(), is_debugging)?;
     let served = CancellationToken::new();
     // First, and with no need of the API server: I/O on existing mounts waits for the watchdog.

@@ -22,7 +22,8 @@ impl Lab {
         let environment: Vec<Value> =
             environment.map(|(name, value)| json!({"name": name, "value": value})).collect();
         let values = json!({
-            "images": {"slim": {"pullPolicy": "Never"}, "mounter": {"pullPolicy": "Never"}},
+            "images": {"slim": {"pullPolicy": "Never"}, "mounter": {"pullPolicy": "Never"}, "operator": {"pullPolicy": "Never"}},
+            "operator": {"env": environment},
             "controller": {"env": environment},
             "node": {
                 "volumes": [{"name": "efs-sim", "hostPath": {"path": "/run/efs-sim"}}],
@@ -47,21 +48,37 @@ impl Lab {
     /// The controller as the chart would run it, with the chart's ServiceAccount. `api_server`
     /// stands in for the real address.
     pub fn controller(&self, api_server: Option<&str>) -> anyhow::Result<Command> {
-        let real = self.kubectl("config view --output=jsonpath={.clusters[0].cluster.server}")?;
-        let token = self.kubectl(&format!(
-            "create token efs-csi-controller-sa -n {DRIVER_NAMESPACE} --duration=48h"
-        ))?;
-        let name = self.directory().join(format!("controller-{:08x}", fastrand::u32(..)));
-        let config =
-            kubeconfig(api_server.unwrap_or(&real), &self.directory().join("pki/ca.crt"), &token);
-        fs::write(name.with_extension("kubeconfig"), config)?;
-        let mut controller = self.command(built("efs-csi-controller")?);
+        let mut controller = self.with_service_account("efs-csi-controller", api_server)?;
+        let socket = self.directory().join(format!("controller-{:08x}.sock", fastrand::u32(..)));
         controller
-            .args(["--builtin-provisioner", &format!("--endpoint=unix://{}.sock", name.display())])
-            .envs(efs_sim::sdk_environment(self.simulator))
-            .env("KUBECONFIG", name.with_extension("kubeconfig"))
-            .env("POD_NAMESPACE", DRIVER_NAMESPACE);
+            .args(["--builtin-provisioner", &format!("--endpoint=unix://{}", socket.display())]);
         Ok(controller)
+    }
+
+    /// The same for the operator, which the chart must have been told to install.
+    pub fn operator(&self) -> anyhow::Result<Command> {
+        self.with_service_account("efs-csi-operator", None)
+    }
+
+    fn with_service_account(
+        &self,
+        program: &str,
+        api_server: Option<&str>,
+    ) -> anyhow::Result<Command> {
+        let real = self.kubectl("config view --output=jsonpath={.clusters[0].cluster.server}")?;
+        let token = self
+            .kubectl(&format!("create token {program}-sa -n {DRIVER_NAMESPACE} --duration=48h"))?;
+        let file = self.directory().join(format!("{program}-{:08x}.kubeconfig", fastrand::u32(..)));
+        fs::write(
+            &file,
+            kubeconfig(api_server.unwrap_or(&real), &self.directory().join("pki/ca.crt"), &token),
+        )?;
+        let mut command = self.command(built(program)?);
+        command
+            .envs(efs_sim::sdk_environment(self.simulator))
+            .env("KUBECONFIG", file)
+            .env("POD_NAMESPACE", DRIVER_NAMESPACE);
+        Ok(command)
     }
 
     /// A plain CSI controller with data access, and its endpoint.

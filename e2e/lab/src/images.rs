@@ -7,15 +7,21 @@ use std::process::Command;
 use crate::shell::Run;
 use crate::{repository, sbom};
 
+pub const OPERATOR: &str = "efs-csi-operator";
+
 /// The programs in the images.
-pub const PROGRAMS: [&str; 2] = ["efs-csi-controller", "efs-csi-node"];
+pub const PROGRAMS: [&str; 3] = ["efs-csi-controller", "efs-csi-node", OPERATOR];
 
 /// Each image's name, and its stage in the Containerfile.
-pub const IMAGES: [(&str, &str); 3] =
-    [("efs-csi-efs-utils", "efs-utils"), ("efs-csi-mounter", "mounter"), ("efs-csi", "slim")];
+pub const IMAGES: [(&str, &str); 4] = [
+    ("efs-csi-efs-utils", "efs-utils"),
+    ("efs-csi-mounter", "mounter"),
+    ("efs-csi", "slim"),
+    (OPERATOR, "operator"),
+];
 
 pub struct Recipe<'a> {
-    /// Where [`PROGRAMS`] are.
+    /// Where [`PROGRAMS`] are. Without the operator, its image is left out.
     pub programs: &'a Path,
     /// `amd64` or `arm64`.
     pub architecture: &'a str,
@@ -37,10 +43,18 @@ pub fn reference(registry: &str, name: &str, tag: &str) -> String {
 }
 
 impl Recipe<'_> {
+    fn is_wanted(&self, name: &str) -> bool {
+        name != OPERATOR || self.programs.join(OPERATOR).exists()
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        IMAGES.into_iter().filter(|(name, _)| self.is_wanted(name))
+    }
+
     /// `builder` gives the `build` command of buildah, podman or docker.
     pub fn build(&self, builder: impl Fn() -> Command) -> anyhow::Result<()> {
         let (context, packages) = (tempfile::tempdir()?, tempfile::tempdir()?);
-        for program in PROGRAMS {
+        for program in PROGRAMS.into_iter().filter(|it| self.is_wanted(it)) {
             fs::copy(self.programs.join(program), context.path().join(program))?;
         }
         let arguments =
@@ -61,20 +75,21 @@ impl Recipe<'_> {
                 .arg(context.path())
                 .read()
         };
-        for (name, stage) in IMAGES {
+        for (name, stage) in self.images() {
             build(stage, format!("--tag={}", reference(self.registry, name, self.tag)))?;
         }
         build("packages", format!("--output=type=local,dest={}", packages.path().display()))?;
 
         fs::create_dir_all(self.output)?;
-        let crates = sbom::crates(&rust_target(self.architecture))?;
-        for (name, stage) in IMAGES {
-            let system = fs::read_to_string(packages.path().join(if stage == "slim" {
-                stage
-            } else {
-                "efs-utils"
-            }))?;
-            let crates = if stage == "efs-utils" { &[][..] } else { &crates };
+        for (name, stage) in self.images() {
+            let (base, programs) = match stage {
+                "efs-utils" => (stage, &[][..]),
+                "mounter" => ("efs-utils", &PROGRAMS[..2]),
+                "slim" => (stage, &PROGRAMS[..2]),
+                _ => ("slim", &PROGRAMS[2..]),
+            };
+            let system = fs::read_to_string(packages.path().join(base))?;
+            let crates = &sbom::crates(programs, &rust_target(self.architecture))?;
             let document =
                 sbom::document(&reference(self.registry, name, self.tag), &system, crates);
             fs::write(

@@ -6,13 +6,18 @@ use std::process::Command;
 
 use anyhow::Context;
 
-use crate::images::{IMAGES, PROGRAMS, Recipe, reference};
+use crate::images::{OPERATOR, PROGRAMS, Recipe, reference};
 use crate::layout::{build_dir, built};
 use crate::shell::{Run, words};
 use crate::{host_architecture, repository};
 
 /// Busybox, for pods that use volumes.
 pub const WORKLOAD_IMAGE: &str = "localhost/efs-lab:latest";
+
+/// The demo does not build the operator.
+fn programs() -> impl Iterator<Item = &'static str> {
+    PROGRAMS.into_iter().filter(|it| *it != OPERATOR || built(it).is_ok()).chain(["mount-efs"])
+}
 
 /// Returns a directory of image archives. Their bills of materials are in `sbom` beside it.
 pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
@@ -22,7 +27,7 @@ pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
     lock.lock()?;
 
     let (archives, stamp) = (directory.join("images"), directory.join("inputs"));
-    let programs = PROGRAMS.into_iter().chain(["mount-efs"]).map(built);
+    let programs = programs().map(built);
     let inputs = Command::new("sha256sum")
         .args(programs.collect::<Result<Vec<_>, _>>()?)
         .args(["images/Containerfile", "e2e/lab/Containerfile", "e2e/lab/efs-utils.conf"])
@@ -77,7 +82,7 @@ fn build(debian: &Path, scratch: &Path, archives: &Path) -> anyhow::Result<()> {
     fs::hard_link(debian, context.join("debian.tar"))?;
     fs::copy("/etc/ssl/certs/ca-certificates.crt", context.join("ca-certificates.crt"))?;
     fs::copy(repository().join("e2e/lab/efs-utils.conf"), context.join("efs-utils.conf"))?;
-    for program in PROGRAMS.into_iter().chain(["mount-efs"]) {
+    for program in programs() {
         Command::new("strip").arg(built(program)?).arg("-o").arg(context.join(program)).read()?;
     }
     let containerfile = repository().join("e2e/lab/Containerfile");
@@ -93,8 +98,10 @@ fn build(debian: &Path, scratch: &Path, archives: &Path) -> anyhow::Result<()> {
         efs_utils_package: Some(""),
     };
     recipe.build(builder)?;
-    let ours =
-        IMAGES[1..].iter().map(|&(name, _)| (name, reference(recipe.registry, name, recipe.tag)));
+    let ours = recipe
+        .images()
+        .skip(1)
+        .map(|(name, _)| (name, reference(recipe.registry, name, recipe.tag)));
     for (name, image) in ours.chain([("efs-lab", WORKLOAD_IMAGE.into())]) {
         let archive = format!("docker-archive:{}/{name}.tar:{image}", archives.display());
         buildah("push").args([image, archive]).read()?;

@@ -53,6 +53,10 @@ pub const PROMTOOL: Program = Program {
     sources: &[Source::Unpacked("prometheus"), Source::Unpacked("promtool")],
 };
 
+/// Another party's imitation of AWS.
+pub const MOTO: Program =
+    Program { name: "moto_server", sources: &[Source::Python("moto[server]==5.2.7")] };
+
 /// The C compiler and library for another architecture.
 pub fn cross_compiler(architecture: &str) -> Program {
     if architecture == "arm64" {

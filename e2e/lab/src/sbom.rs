@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::images::PROGRAMS;
 use crate::repository;
 use crate::shell::{Run, words};
 
 /// The crates that are linked into the programs.
-pub fn crates(target: &str) -> anyhow::Result<Vec<Value>> {
+pub fn crates(programs: &[&str], target: &str) -> anyhow::Result<Vec<Value>> {
+    if programs.is_empty() {
+        return Ok(Vec::new());
+    }
     let tree =
         words("cargo tree --locked --edges=normal,no-proc-macro --prefix=none --format={p}|{l}|")
             .args(["--target", target])
-            .args(PROGRAMS.map(|program| format!("--package={program}")))
+            .args(programs.iter().map(|program| format!("--package={program}")))
             .current_dir(repository())
             .read()?;
     let crates = tree.lines().filter_map(|line| {

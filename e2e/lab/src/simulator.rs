@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 use std::process::Command;
 
-use efs_sim::{FileSystem, Outage, Seed, Settings, Snapshot};
+use anyhow::Context;
+use efs_sim::{FileSystem, NODE_GROUP, Network, Outage, Place, Seed, Settings, Snapshot};
 use serde::Serialize;
 
-use crate::Lab;
 use crate::shell::Run;
+use crate::{FILE_SYSTEM, Lab};
 
 impl Lab {
     pub fn aws_address(&self) -> SocketAddr {
@@ -45,6 +46,46 @@ impl Lab {
     /// Returns the new access point's id.
     pub fn seed_access_point(&self, seed: &Seed) -> anyhow::Result<String> {
         Ok(serde_json::from_str(&self.post("access-points", seed)?)?)
+    }
+
+    pub fn change_network(&self, change: impl FnOnce(&mut Network)) -> anyhow::Result<()> {
+        let mut network = self.aws()?.network;
+        change(&mut network);
+        self.post("network", &network).map(drop)
+    }
+
+    /// Changes a file system behind everybody's back.
+    pub fn change_file_system(
+        &self,
+        id: &str,
+        change: impl FnOnce(&mut FileSystem),
+    ) -> anyhow::Result<()> {
+        let mut found = self.file_system(id)?;
+        change(&mut found);
+        self.post("file-systems", &found).map(drop)
+    }
+
+    pub fn file_system(&self, id: &str) -> anyhow::Result<FileSystem> {
+        self.aws()?
+            .file_systems
+            .into_iter()
+            .find(|it| it.id == id)
+            .with_context(|| format!("there is no {id}"))
+    }
+
+    /// Takes away the file system that a lab starts with.
+    pub fn empty_the_account(&self) -> anyhow::Result<()> {
+        let elsewhere = Place { account: Some("999999999999".into()), ..Place::default() };
+        self.change_file_system(FILE_SYSTEM, |it| it.place = elsewhere)
+    }
+
+    /// The file systems, access points and security groups that the account did not start with.
+    pub fn made_in_aws(&self) -> anyhow::Result<Vec<String>> {
+        let Snapshot { file_systems, access_points, network, .. } = self.aws()?;
+        let all = (file_systems.into_iter().map(|it| it.id))
+            .chain(access_points.into_iter().map(|it| it.id))
+            .chain(network.groups.into_keys());
+        Ok(all.filter(|id| ![FILE_SYSTEM, NODE_GROUP].contains(&&**id)).collect())
     }
 
     fn post(&self, path: &str, body: &impl Serialize) -> anyhow::Result<String> {

@@ -15,8 +15,15 @@ fn the_slim_image_has_no_interpreter_and_every_image_has_a_bill_of_materials() -
     let (archives, slim) = (lab_images(&|_| {})?, tempfile::tempdir()?);
     words("tar -xf").arg(archives.join("efs-csi.tar")).current_dir(&slim).read()?;
     let manifest: Value = serde_json::from_slice(&fs::read(slim.path().join("manifest.json"))?)?;
-    let [layer] = &manifest[0]["Layers"].as_array().unwrap()[..] else { panic!("{manifest}") };
-    let files = words("tar -tf").arg(layer.as_str().unwrap()).current_dir(&slim).read()?;
+    let list =
+        |layer: &Value| words("tar -tf").arg(layer.as_str().unwrap()).current_dir(&slim).read();
+    let files = manifest[0]["Layers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(list)
+        .collect::<Result<Vec<_>>>()?
+        .join("\n");
     let files: Vec<_> =
         files.lines().filter(|path| !path.ends_with('/') && !path.contains(".so.")).collect();
     assert_eq!(

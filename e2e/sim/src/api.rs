@@ -1,5 +1,6 @@
 //! The HTTP side: EFS's REST routes behind latency and faults, and the simulator's controls.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
@@ -8,14 +9,37 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
+use axum::routing::{MethodFilter, MethodRouter, delete, get, on, post};
+use axum::{Form, Json, Router};
 
+use crate::efs::Request;
 use crate::error::ApiError;
 use crate::validation::Describe;
-use crate::{Effect, Efs, Operation, Place, Simulator, s3_files, sts};
+use crate::{Effect, Efs, Operation, Place, Simulator, ec2, s3_files, sts};
 
 type Sim = State<Simulator>;
+
+const MANAGEMENT: [(MethodFilter, &str, Operation); 16] = {
+    use {MethodFilter as M, Operation as O};
+    [
+        (M::POST, "/file-systems", O::CreateFileSystem),
+        (M::PUT, "/file-systems/{id}", O::UpdateFileSystem),
+        (M::DELETE, "/file-systems/{id}", O::DeleteFileSystem),
+        (M::POST, "/resource-tags/{id}", O::TagResource),
+        (M::DELETE, "/resource-tags/{id}", O::UntagResource),
+        (M::PUT, "/file-systems/{id}/lifecycle-configuration", O::PutLifecycleConfiguration),
+        (M::GET, "/file-systems/{id}/lifecycle-configuration", O::DescribeLifecycleConfiguration),
+        (M::PUT, "/file-systems/{id}/backup-policy", O::PutBackupPolicy),
+        (M::GET, "/file-systems/{id}/backup-policy", O::DescribeBackupPolicy),
+        (M::PUT, "/file-systems/{id}/policy", O::PutFileSystemPolicy),
+        (M::GET, "/file-systems/{id}/policy", O::DescribeFileSystemPolicy),
+        (M::DELETE, "/file-systems/{id}/policy", O::DeleteFileSystemPolicy),
+        (M::POST, "/mount-targets", O::CreateMountTarget),
+        (M::DELETE, "/mount-targets/{id}", O::DeleteMountTarget),
+        (M::GET, "/mount-targets/{id}/security-groups", O::DescribeMountTargetSecurityGroups),
+        (M::PUT, "/mount-targets/{id}/security-groups", O::ModifyMountTargetSecurityGroups),
+    ]
+};
 
 pub fn routes(simulator: Simulator) -> Router {
     let efs = Router::new()
@@ -23,9 +47,13 @@ pub fn routes(simulator: Simulator) -> Router {
         .route("/access-points/{id}", delete(delete_access_point))
         .route("/file-systems", get(describe_file_systems))
         .route("/mount-targets", get(describe_mount_targets));
+    let efs = MANAGEMENT.into_iter().fold(efs, |routes, (method, path, operation)| {
+        routes.route(path, manage(method, operation))
+    });
     let controls = Router::new()
         .route("/snapshot", get(async |State(sim): Sim| Json(sim.state().snapshot())))
-        .route("/settings", post(async |State(sim): Sim, Json(it)| sim.state().settings = it))
+        .route("/settings", post(async |State(sim): Sim, Json(it)| sim.state().configure(it)))
+        .route("/network", post(async |State(sim): Sim, Json(it)| sim.state().network = it))
         .route(
             "/file-systems",
             post(async |State(sim): Sim, Json(it)| sim.state().add_file_system(it)),
@@ -35,12 +63,50 @@ pub fn routes(simulator: Simulator) -> Router {
             post(async |State(sim): Sim, Json(it)| Json(sim.state().seed(it))),
         );
     Router::new()
-        .route("/", post(sts::assume_role))
+        .route("/", post(query))
         .route("/access-points", get(s3_files::list).put(s3_files::create))
         .route("/access-points/{id}", get(s3_files::get).delete(s3_files::delete))
         .nest("/2015-02-01", efs)
         .nest("/_sim", controls)
         .with_state(simulator)
+}
+
+fn manage(method: MethodFilter, operation: Operation) -> MethodRouter<Simulator> {
+    type Pairs = Query<Vec<(String, String)>>;
+    on(
+        method,
+        move |State(sim): Sim,
+              caller: Place,
+              id: Option<Path<String>>,
+              Query(pairs): Pairs,
+              body: Bytes| {
+            let request = Request {
+                caller,
+                id: id.map(|it| it.0).unwrap_or_default(),
+                body: serde_json::from_slice(&body).unwrap_or_default(),
+                tag_keys: pairs
+                    .into_iter()
+                    .filter(|(name, _)| name == "tagKeys")
+                    .map(|(_, key)| key)
+                    .collect(),
+            };
+            call(sim, operation, move |efs, effect| {
+                efs.manage(operation, &request, effect).map(Json)
+            })
+        },
+    )
+}
+
+/// STS and EC2.
+async fn query(State(sim): Sim, Form(form): Form<BTreeMap<String, String>>) -> Response {
+    match serde_json::from_value(form.get("Action").cloned().into()) {
+        Ok(Operation::AssumeRole) => {
+            sts::assume_role(&sim, form.get("RoleArn").map_or("", |it| it), form.get("ExternalId"))
+                .into_response()
+        }
+        Ok(operation) => ec2::answer(sim, operation, ec2::Query(form)).await,
+        Err(error) => ApiError::new(400, "InvalidAction", error.to_string()).into_ec2_response(),
+    }
 }
 
 async fn create_access_point(State(sim): Sim, caller: Place, body: Bytes) -> Response {
@@ -95,8 +161,10 @@ pub async fn call<T: IntoResponse>(
     let handling = tokio::spawn(async move {
         tokio::time::sleep(latency).await;
         let outcome = match effect {
-            Some(Effect::Throttle) => Err(ApiError::throttled()),
-            Some(Effect::Deny) => Err(ApiError::denied(&format!("{operation:?}"))),
+            Some(Effect::Throttle | Effect::Hang { takes_effect: false }) => {
+                Err(ApiError::throttled())
+            }
+            Some(Effect::Deny) => Err(ApiError::denied(&operation.action())),
             Some(Effect::ServerError) => {
                 Err(ApiError::new(500, "InternalServerError", "Try later."))
             }
@@ -106,7 +174,13 @@ pub async fn call<T: IntoResponse>(
             let broken = Err::<Bytes, _>(io::Error::from(io::ErrorKind::ConnectionReset));
             return Body::from_stream(futures::stream::iter([broken])).into_response();
         }
-        outcome.into_response()
+        match outcome {
+            Err(error) if operation.is_ec2() => error.into_ec2_response(),
+            outcome => outcome.into_response(),
+        }
     });
+    if matches!(effect, Some(Effect::Hang { .. })) {
+        std::future::pending::<()>().await;
+    }
     handling.await.expect("the simulator panicked")
 }

@@ -1,21 +1,33 @@
 //! The account's file systems and access points, and what each API call does to them.
 
+mod file_systems;
+mod mount_targets;
+
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub(crate) use self::file_systems::Request;
 use crate::error::ApiError;
 use crate::iam::CLUSTER_TAG;
 use crate::validation::{self, CreateAccessPoint, CreationInfo, Describe, require};
 use crate::{
-    AccessPoint, Effect, FileSystem, Operation, Place, PosixUser, Seed, Settings, Snapshot,
+    AccessPoint, Effect, FileSystem, Network, Operation, Place, PosixUser, Seed, Settings,
+    Snapshot, State,
 };
 
 #[derive(Default)]
 pub struct Efs {
     pub settings: Settings,
     file_systems: BTreeMap<String, FileSystem>,
+    pub network: Network,
+    /// When each file system, mount target and group was made through the API.
+    made: HashMap<String, Instant>,
+    /// What each file system or mount target will become. `None` is gone.
+    changing: Vec<(String, Instant, Option<State>)>,
+    throughput_changed: HashMap<String, Instant>,
+    is_halted: bool,
     access_points: BTreeMap<String, Stored>,
     /// Tokens span the account, not one file system.
     ids_by_token: HashMap<(Place, String), String>,
@@ -39,6 +51,22 @@ impl Efs {
         self.file_systems.insert(file_system.id.clone(), file_system);
     }
 
+    pub fn configure(&mut self, settings: Settings) {
+        (self.settings, self.is_halted) = (settings, false);
+    }
+
+    pub(crate) fn new_resource(&mut self, prefix: &str) -> String {
+        let id = format!("{prefix}-0{:016x}", fastrand::u64(..));
+        self.made.insert(id.clone(), Instant::now());
+        id
+    }
+
+    pub(crate) fn can_be_read(&self, id: &str) -> bool {
+        self.made
+            .get(id)
+            .is_none_or(|at| at.elapsed() >= Duration::from_millis(self.settings.read_lag_ms))
+    }
+
     pub fn seed(
         &mut self,
         Seed { file_system, token, path, id, extra_tags: mut tags }: Seed,
@@ -56,6 +84,9 @@ impl Efs {
     pub fn snapshot(&self) -> Snapshot {
         let live = self.access_points.values().filter(|stored| !stored.is_deleting);
         Snapshot {
+            file_systems: self.file_systems.values().cloned().collect(),
+            network: self.network.clone(),
+            is_halted: self.is_halted,
             access_points: live.map(|stored| stored.access_point.clone()).collect(),
             calls: self.calls.clone(),
             throttled: self.throttled,
@@ -66,6 +97,14 @@ impl Efs {
     /// Counts a call, and decides what goes wrong with it.
     pub(crate) fn admit(&mut self, operation: Operation) -> Option<Effect> {
         *self.calls.entry(operation).or_default() += 1;
+        self.advance();
+        if let Some(halt) = &mut self.settings.halt {
+            let Some(left) = halt.calls.checked_sub(1) else {
+                let is_first = !std::mem::replace(&mut self.is_halted, true);
+                return Some(Effect::Hang { takes_effect: halt.takes_effect && is_first });
+            };
+            halt.calls = left;
+        }
         let effect = if self.take_token() {
             let mut faults = self.settings.faults.iter_mut();
             let fault = faults.find(|fault| fault.operation == operation && fault.times > 0)?;
@@ -87,7 +126,10 @@ impl Efs {
         let request = CreateAccessPoint::parse(body)?;
         let tags = request.tags();
         self.settings.policy.check_create(&tags)?;
-        let file_system = self.file_system(caller, &request.file_system_id)?.id.clone();
+        let file_system =
+            file_systems::available(self.file_system_mut(caller, &request.file_system_id)?)?
+                .id
+                .clone();
         self.finish_deletions();
         if let Some(id) = self.ids_by_token.get(&(caller.clone(), request.client_token.clone())) {
             let first = &self.access_points[id];
@@ -156,51 +198,8 @@ impl Efs {
         Ok(())
     }
 
-    pub(crate) fn describe_file_systems(
-        &self,
-        caller: &Place,
-        query: &Describe,
-    ) -> Result<Value, ApiError> {
-        let only =
-            query.file_system_id.as_ref().map(|id| self.file_system(caller, id)).transpose()?;
-        let described = self
-            .file_systems
-            .values()
-            .filter(|fs| fs.place == *caller && only.is_none_or(|it| it.id == fs.id));
-        let described = described.map(|fs| {
-            json!({
-                "FileSystemId": fs.id, "CreationToken": fs.id, "AvailabilityZoneName": fs.zone,
-                "OwnerId": "111122223333", "LifeCycleState": "available", "Encrypted": true,
-                "PerformanceMode": "generalPurpose", "NumberOfMountTargets": 1, "Tags": [],
-                "CreationTime": 0, "SizeInBytes": {"Value": 6144},
-            })
-        });
-        Ok(json!({"FileSystems": described.collect::<Vec<_>>()}))
-    }
-
-    /// One to a page, since AWS's page size is in doubt.
-    pub(crate) fn describe_mount_targets(
-        &self,
-        caller: &Place,
-        query: &Describe,
-    ) -> Result<Value, ApiError> {
-        let file_system =
-            self.file_system(caller, query.file_system_id.as_deref().unwrap_or_default())?;
-        let position = query.next_token.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0);
-        let page = file_system.mount_targets.get(position).map(|it| {
-            json!({
-                "MountTargetId": format!("fsmt-{position:017x}"), "FileSystemId": file_system.id,
-                "SubnetId": "subnet-0123abcd", "AvailabilityZoneName": it.zone, "AvailabilityZoneId": it.zone_id,
-                "LifeCycleState": if it.is_creating { "creating" } else { "available" },
-                (if it.address.contains(':') { "Ipv6Address" } else { "IpAddress" }): it.address,
-            })
-        });
-        let next = file_system.mount_targets.get(position + 1).map(|_| (position + 1).to_string());
-        Ok(json!({"MountTargets": Vec::from_iter(page), "NextMarker": next}))
-    }
-
     pub(crate) fn mountable(&self, id: &str) -> Option<&FileSystem> {
-        self.file_systems.get(id)
+        self.file_systems.get(id).filter(|it| self.is_reachable(it))
     }
 
     pub(crate) fn available_access_point(&self, id: &str) -> Option<AccessPoint> {

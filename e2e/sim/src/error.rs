@@ -30,7 +30,7 @@ impl ApiError {
     }
 
     pub fn denied(action: &str) -> Self {
-        let message = format!("{CALLER} may not call elasticfilesystem:{action}");
+        let message = format!("{CALLER} may not call {action}");
         Self::new(403, "AccessDeniedException", message)
     }
 
@@ -43,6 +43,21 @@ impl ApiError {
             code => (self.status, code),
         };
         Self { status, code, ..self }
+    }
+
+    pub fn into_ec2_response(self) -> Response {
+        let (status, code) = match self.code {
+            "ThrottlingException" => (503, "RequestLimitExceeded"),
+            "AccessDeniedException" => (403, "UnauthorizedOperation"),
+            code => (self.status, code),
+        };
+        let error =
+            format!("<Error><Code>{code}</Code><Message>{}</Message></Error>", self.message);
+        (
+            StatusCode::from_u16(status).expect("a valid status"),
+            format!("<Response><Errors>{error}</Errors></Response>"),
+        )
+            .into_response()
     }
 
     pub fn already_exists(id: &str) -> Self {

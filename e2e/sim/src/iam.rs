@@ -20,7 +20,11 @@ impl Policy {
     }
 
     fn require(self, condition: bool, action: &str) -> Result<(), ApiError> {
-        if condition || self == Self::AllowAll { Ok(()) } else { Err(ApiError::denied(action)) }
+        if condition || self == Self::AllowAll {
+            Ok(())
+        } else {
+            Err(ApiError::denied(&format!("elasticfilesystem:{action}")))
+        }
     }
 }
 

@@ -1,13 +1,15 @@
-//! Simulated Amazon EFS, with S3 Files and STS: its API over HTTP, and its file service over FUSE. Internal to
+//! Simulated Amazon EFS, with S3 Files, STS and some of EC2: its API over HTTP, and its file service over FUSE. Internal to
 //! efs-csi's tests, and never linked into a shipped program.
 //!
 //! It shares no code with the driver, so that a misreading of AWS is not made twice.
 
 mod api;
 mod caller;
+mod ec2;
 mod efs;
 mod error;
 mod iam;
+mod network;
 pub mod nfs;
 mod resources;
 mod s3_files;
@@ -24,8 +26,9 @@ use tokio::net::TcpListener;
 
 pub use self::caller::Place;
 pub use self::efs::Efs;
-pub use self::resources::{AccessPoint, FileSystem, MountTarget, PosixUser, Seed, Snapshot};
-pub use self::settings::{Effect, Fault, Operation, Outage, Policy, Settings};
+pub use self::network::{Group, Instance, NODE_GROUP, Network, Subnet, VPC};
+pub use self::resources::{AccessPoint, FileSystem, MountTarget, PosixUser, Seed, Snapshot, State};
+pub use self::settings::{Effect, Fault, Halt, Operation, Outage, Policy, Settings};
 
 pub const REGION: &str = "us-east-1";
 

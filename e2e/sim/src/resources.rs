@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::validation::CreationInfo;
-use crate::{Operation, Outage, Place};
+use crate::{Network, Operation, Outage, Place};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,6 +14,10 @@ pub struct FileSystem {
     /// Set for a One Zone file system.
     pub zone: Option<String>,
     pub place: Place,
+    pub state: State,
+    /// Under the names that the API has for them.
+    pub settings: serde_json::Value,
+    pub tags: BTreeMap<String, String>,
     pub mount_targets: Vec<MountTarget>,
     /// Its policy refuses anonymous mounts.
     pub requires_iam: bool,
@@ -24,11 +28,25 @@ pub struct FileSystem {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct MountTarget {
+    pub id: String,
+    pub subnet: String,
+    pub groups: Vec<String>,
     pub zone: String,
     pub zone_id: String,
     /// IPv4 or IPv6.
     pub address: String,
-    pub is_creating: bool,
+    pub state: State,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Creating,
+    #[default]
+    Available,
+    Updating,
+    Deleting,
+    Error,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +80,10 @@ pub struct Seed {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Snapshot {
+    pub file_systems: Vec<FileSystem>,
+    pub network: Network,
+    /// Whether a call has met [`crate::Settings::halt`].
+    pub is_halted: bool,
     /// Those that have not been deleted.
     pub access_points: Vec<AccessPoint>,
     /// Every request, throttled ones included.

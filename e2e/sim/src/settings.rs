@@ -9,13 +9,19 @@ use serde::{Deserialize, Serialize};
 pub struct Settings {
     pub policy: Policy,
     pub access_point_quota: usize,
+    pub file_system_quota: usize,
+    /// The KMS keys that exist.
+    pub keys: Vec<String>,
+    /// Between changes of throughput, other than increases.
+    pub cooldown_ms: u64,
+    pub halt: Option<Halt>,
     /// Before a call takes effect. It does so even if the caller has hung up meanwhile.
     pub latency_ms: u64,
     /// Over all operations, with a burst of one second's worth.
     pub calls_per_second: Option<f64>,
-    /// How long an access point is `creating`, and later `deleting`.
+    /// How long a resource is `creating`, and later `deleting`.
     pub transition_ms: u64,
-    /// How long reads miss a new access point.
+    /// How long reads miss a new resource.
     pub read_lag_ms: u64,
     /// AWS documents that a repeat within a minute gets the first answer; users report a 409.
     pub quick_repeat_succeeds: bool,
@@ -29,6 +35,10 @@ impl Default for Settings {
         Self {
             policy: Policy::Managed,
             access_point_quota: 10_000,
+            file_system_quota: 1000,
+            keys: vec!["alias/lab".into()],
+            cooldown_ms: 24 * 3_600_000,
+            halt: None,
             latency_ms: 0,
             calls_per_second: None,
             transition_ms: 200,
@@ -58,6 +68,51 @@ pub enum Operation {
     DescribeFileSystems,
     DescribeMountTargets,
     GetAccessPoint,
+
+    CreateFileSystem,
+    UpdateFileSystem,
+    DeleteFileSystem,
+    TagResource,
+    UntagResource,
+    PutLifecycleConfiguration,
+    DescribeLifecycleConfiguration,
+    PutBackupPolicy,
+    DescribeBackupPolicy,
+    PutFileSystemPolicy,
+    DescribeFileSystemPolicy,
+    DeleteFileSystemPolicy,
+    CreateMountTarget,
+    DeleteMountTarget,
+    DescribeMountTargetSecurityGroups,
+    ModifyMountTargetSecurityGroups,
+
+    // EC2's come last.
+    DescribeInstances,
+    DescribeSubnets,
+    DescribeSecurityGroups,
+    CreateSecurityGroup,
+    AuthorizeSecurityGroupIngress,
+    RevokeSecurityGroupIngress,
+    DeleteSecurityGroup,
+}
+
+impl Operation {
+    pub fn is_ec2(self) -> bool {
+        self >= Self::DescribeInstances
+    }
+
+    /// As IAM names it.
+    pub fn action(self) -> String {
+        format!("{}:{self:?}", if self.is_ec2() { "ec2" } else { "elasticfilesystem" })
+    }
+}
+
+/// Lets `calls` through, and never answers another. So a test can kill a caller at that point.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Halt {
+    pub calls: usize,
+    /// Whether the first unanswered call takes effect.
+    pub takes_effect: bool,
 }
 
 /// The next `times` calls of `operation` meet `effect`. The first fault that applies is used.
@@ -75,8 +130,11 @@ pub enum Effect {
     ServerError,
     /// The call takes effect, and then the connection breaks.
     LoseReply,
-    /// The access point is made, and ends up in the state `error`.
+    /// The resource is made, and ends up in the state `error`.
     EndInError,
+    Hang {
+        takes_effect: bool,
+    },
 }
 
 /// Trouble with one file system's mounts.

@@ -1,27 +1,18 @@
 //! `AssumeRole`.
 
-use axum::Form;
-use axum::extract::State;
 use axum::http::StatusCode;
-use serde::Deserialize;
 
 use crate::caller::ASSUMED;
 use crate::{Operation, Simulator};
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct AssumeRole {
-    role_arn: String,
-    external_id: Option<String>,
-}
-
-pub async fn assume_role(
-    State(sim): State<Simulator>,
-    Form(request): Form<AssumeRole>,
+pub fn assume_role(
+    sim: &Simulator,
+    arn: &str,
+    external_id: Option<&String>,
 ) -> (StatusCode, String) {
-    let (mut aws, arn) = (sim.state(), &request.role_arn);
+    let mut aws = sim.state();
     if aws.admit(Operation::AssumeRole).is_some()
-        || aws.settings.roles.get(arn) != Some(&request.external_id)
+        || aws.settings.roles.get(arn).map(Option::as_ref) != Some(external_id)
     {
         let message = format!("{} may not call sts:AssumeRole on {arn}", crate::error::CALLER);
         let error = format!("<Error><Code>AccessDenied</Code><Message>{message}</Message></Error>");

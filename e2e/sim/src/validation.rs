@@ -44,6 +44,7 @@ struct Tag {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Describe {
+    pub creation_token: Option<String>,
     pub access_point_id: Option<String>,
     #[serde(alias = "fileSystemId")]
     pub file_system_id: Option<String>,
@@ -73,6 +74,13 @@ impl CreateAccessPoint {
     pub fn tags(&self) -> BTreeMap<String, String> {
         self.tags.iter().map(|tag| (tag.key.clone(), tag.value.clone())).collect()
     }
+}
+
+pub fn parse_tags(list: serde_json::Value) -> Result<BTreeMap<String, String>, ApiError> {
+    let tags: Option<Vec<Tag>> =
+        serde_json::from_value(list).map_err(|it| ApiError::bad_request(it.to_string()))?;
+    require(tags.iter().flatten().all(is_tag) && tags.iter().flatten().count() <= 50, "Tags")?;
+    Ok(tags.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect())
 }
 
 /// The id in an id or an ARN.

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use efs_core::directory::ClaimNames;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
-use super::Context;
 use super::class::Class;
 use super::failure::Failure;
 use super::secrets::{self, Subject};
+use super::{Context, file_systems};
 
 const PERIOD: Duration = Duration::from_mins(5);
 
@@ -34,13 +33,10 @@ async fn visit(
     since: Option<Instant>,
     context: &Context,
 ) -> Result<(), Failure> {
-    let Class { mut driver_parameters, secrets: templates, .. } = Class::parse(class)?;
+    let made = file_systems::id_for(&class, context).await;
+    let Class { driver_parameters, secrets: templates, .. } = Class::parse(class)?;
     let nobody = Subject { pv: "", namespace: "", claim: "", annotations: &BTreeMap::new() };
     let secret = templates.provisioner.map(|template| template.resolve(&nobody)).transpose()?;
     let secret = secrets::read(&context.client, secret.as_ref()).await?;
-    let names = [ClaimNames::PV_KEY, ClaimNames::NAME_KEY, ClaimNames::NAMESPACE_KEY];
-    driver_parameters.extend(names.map(|key| (key.into(), "any".into())));
-    // A tag may need a label that only a real claim has.
-    driver_parameters.retain(|key, _| !key.to_ascii_lowercase().contains("tagspecification"));
-    Ok(context.volumes.attend(&driver_parameters, &secret, since).await?)
+    Ok(context.volumes.attend(&driver_parameters, &secret, made, since).await?)
 }

@@ -20,7 +20,7 @@ use super::class::{self, Class};
 use super::failure::Failure;
 use super::intent::{self, ClaimJournal, Intent};
 use super::secrets::{self, Subject};
-use super::{Context, claim, cloning, pv, resize, topology};
+use super::{Context, claim, cloning, file_systems, pv, resize, topology};
 use crate::metrics;
 use crate::volumes::{Made, VolumeError, content_source};
 
@@ -57,9 +57,7 @@ pub async fn reconcile(claim: Arc<PersistentVolumeClaim>, context: Arc<Context>)
     } else {
         ("resize", "VolumeResizeFailed")
     };
-    metrics::count(operation, false);
-    context.events.warning(&claim.object_ref(&()), reason, failure.to_string());
-    let delay = context.retries.failed(&uid, &circumstances, failure.is_infeasible());
+    let delay = failure.report(&claim.object_ref(&()), reason, operation, &circumstances, &context);
     if is_unsettled && failure.needs_another_node() && claim::selected_node(&claim).is_some() {
         // Without this annotation the scheduler chooses again.
         let unselect = json!({"annotations": {claim::SELECTED_NODE: null}});
@@ -151,7 +149,15 @@ async fn provision(
         source.as_ref().map(|(_, it)| content_source(it.handle.clone()));
     let metadata =
         ClaimMetadata { labels: claim.labels().clone(), annotations: annotations.clone() };
-    let mut order = volumes.order(&request, Some(metadata)).await?;
+    let mut order = volumes.order(&request, Some(metadata.clone()), None).await?;
+    if intent::is_marked(claim) && file_systems::is_outdated(claim, &class.object, context).await? {
+        return start_over(claim, context).await;
+    }
+    if let Some(new) = &order.plan.class.new_file_system {
+        let made =
+            file_systems::obtain(claim, &class.object, &order.plan.class, new, context).await?;
+        order = volumes.order(&request, Some(metadata), Some(made)).await?;
+    }
     if let Some((source_claim, source)) = source {
         cloning::protect(&source_claim, context).await?;
         order.source = Some(source);
@@ -181,7 +187,11 @@ async fn provision(
         }
         Err(error) => {
             // Only a first attempt can know that no attempt has made anything.
-            if error.is_final() && earlier.is_none() && journal.is_written.load(Relaxed) {
+            if error.is_final()
+                && earlier.is_none()
+                && !order.plan.class.has_own_file_system()
+                && journal.is_written.load(Relaxed)
+            {
                 intent::clear(client, claim).await?;
             }
             return Err(error.into());
@@ -222,13 +232,14 @@ pub async fn hand_over(marked: Vec<Arc<PersistentVolumeClaim>>, context: &Contex
 }
 
 async fn abandon(claim: &PersistentVolumeClaim, context: &Context) -> Result<(), Failure> {
-    let Some(intent) = Intent::of(claim)? else { return Ok(()) };
-    let pv = claim::pv_name(claim);
-    let access = Access::parse(&secrets::read(&context.client, intent.secret.as_ref()).await?)?;
-    if let Some(reason) =
-        context.volumes.abandon(&intent.abandoned(claim, &pv), &access).await?.warning()
-    {
-        context.events.warning(&claim.object_ref(&()), "VolumeKept", reason);
+    if let Some(intent) = Intent::of(claim)? {
+        let pv = claim::pv_name(claim);
+        let access = Access::parse(&secrets::read(&context.client, intent.secret.as_ref()).await?)?;
+        if let Some(reason) =
+            context.volumes.abandon(&intent.abandoned(claim, &pv), &access).await?.warning()
+        {
+            context.events.warning(&claim.object_ref(&()), "VolumeKept", reason);
+        }
     }
-    Ok(())
+    file_systems::abandon(claim, context).await
 }

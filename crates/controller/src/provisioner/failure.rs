@@ -1,5 +1,6 @@
 //! Why one attempt at a claim or a PV failed.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use efs_core::input::BadInput;
@@ -9,7 +10,13 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::controller::Action;
 use tonic::Code;
 
+use super::Context;
+use crate::metrics;
 use crate::volumes::{Job, VolumeError};
+
+/// No watch tells us when an `ElasticFileSystem` is ready, since the cluster need not have the kind.
+const FILE_SYSTEM_POLLS: RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -41,6 +48,32 @@ impl Failure {
             events.normal(object, reason, format!("Still {status}"));
         }
         Ok(Action::requeue(Duration::from_secs(2)))
+    }
+
+    /// Reports it, and returns how long to wait.
+    pub fn report(
+        &self,
+        object: &ObjectReference,
+        reason: &'static str,
+        operation: &'static str,
+        circumstances: &str,
+        context: &Context,
+    ) -> Duration {
+        let (uid, Context { events, retries, .. }) =
+            (object.uid.clone().unwrap_or_default(), context);
+        if let Self::Volume { error: error @ VolumeError::NotReady { is_progress: true, .. } } =
+            self
+        {
+            events.normal(object, "WaitingForFileSystem", error.to_string());
+        } else {
+            metrics::count(operation, false);
+            events.warning(object, reason, self.to_string());
+        }
+        if matches!(self, Self::Volume { error: VolumeError::NotReady { .. } }) {
+            retries.wait(&uid, circumstances, FILE_SYSTEM_POLLS)
+        } else {
+            retries.failed(&uid, circumstances, self.is_infeasible())
+        }
     }
 
     /// Whether only a change to the class or the claim can help.

@@ -132,6 +132,13 @@ impl Journal for ClaimJournal<'_> {
     }
 }
 
+/// The finalizer alone, for a file system whose object is its own record. It fails for a claim
+/// that has changed since we saw it.
+pub async fn mark(client: &Client, claim: &PersistentVolumeClaim) -> Result<(), Failure> {
+    let metadata = json!({"finalizers": [MARK], "resourceVersion": claim.resource_version()});
+    patch(client, claim, metadata).await.map_err(Failure::api("update the claim"))
+}
+
 pub async fn clear(client: &Client, claim: &PersistentVolumeClaim) -> Result<(), Failure> {
     let metadata =
         json!({"$deleteFromPrimitiveList/finalizers": [MARK], "annotations": {MARK: null}});

@@ -21,7 +21,7 @@ use super::claim;
 use super::class::Class;
 use super::secrets::PerKind;
 use crate::users::User;
-use crate::volumes::{GID, ON_DELETE, SHAPED_PATH};
+use crate::volumes::{GID, ON_DELETE, OWN_FILE_SYSTEM, SHAPED_PATH};
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const DELETION_SECRET: &str = "volume.kubernetes.io/provisioner-deletion-secret";
@@ -176,6 +176,7 @@ pub fn user(pv: &PersistentVolume) -> Option<User> {
         shaped_path: pv.annotations().get(SHAPED_PATH).cloned(),
         on_delete: pv.annotations().get(ON_DELETE).cloned(),
         claim: spec.claim_ref.as_ref().and_then(|it| it.namespace.clone().zip(it.name.clone())),
+        has_own_file_system: pv.annotations().contains_key(OWN_FILE_SYSTEM),
         has_delete_policy: has_delete_policy(pv),
         has_secret: pv
             .annotations()

@@ -16,9 +16,9 @@ use super::class::Class;
 use super::failure::Failure;
 use super::pv::{self, DELETION_SECRET, Duty, FINALIZER};
 use super::secrets::{self, Subject};
-use super::{Context, claim};
+use super::{Context, claim, file_systems};
 use crate::metrics;
-use crate::volumes::{Deletion, ON_DELETE, VolumeError};
+use crate::volumes::{Deletion, ON_DELETE, OWN_FILE_SYSTEM, VolumeError, not_ready};
 
 const ADD: &str = "finalizers";
 const REMOVE: &str = "$deleteFromPrimitiveList/finalizers";
@@ -38,9 +38,13 @@ pub async fn reconcile(pv: Arc<PersistentVolume>, context: Arc<Context>) -> Acti
         Ok(action) => return action,
         Err(failure) => failure,
     };
-    metrics::count("delete", false);
-    context.events.warning(&pv.object_ref(&()), "VolumeFailedDelete", failure.to_string());
-    Action::requeue(context.retries.failed(&uid, &circumstances, false))
+    Action::requeue(failure.report(
+        &pv.object_ref(&()),
+        "VolumeFailedDelete",
+        "delete",
+        &circumstances,
+        &context,
+    ))
 }
 
 async fn advance(name: &str, context: &Context) -> Result<(), Failure> {
@@ -49,12 +53,28 @@ async fn advance(name: &str, context: &Context) -> Result<(), Failure> {
     let Some(pv) = api.get_opt(name).await.map_err(Failure::api("read the PV"))? else {
         return Ok(());
     };
+    // A file system's policy is Delete only while its PV has the finalizer, so that a switch to
+    // Retain always brings a duty.
     match pv::duty(&pv) {
         None => Ok(()),
-        Some(Duty::AddFinalizer) => patch_finalizer(&api, &pv, ADD).await,
-        Some(Duty::RemoveFinalizer) => patch_finalizer(&api, &pv, REMOVE).await,
+        Some(Duty::AddFinalizer) => {
+            patch_finalizer(&api, &pv, ADD).await?;
+            file_systems::follow_policy(&pv, context).await
+        }
+        Some(Duty::RemoveFinalizer) => {
+            file_systems::follow_policy(&pv, context).await?;
+            patch_finalizer(&api, &pv, REMOVE).await
+        }
         Some(Duty::Delete) => {
-            delete_volume(&pv, context).await?;
+            let own = file_systems::of_pv(&pv, context).await?;
+            if own.as_ref().is_none_or(|it| !it.is_leaving()) {
+                delete_volume(&pv, context).await?;
+            }
+            if let Some(object) = own {
+                patch_finalizer(&api, &pv, ADD).await?;
+                file_systems::delete(&object, context).await?;
+                return Err(not_ready(&object).into());
+            }
             let unchanged =
                 Preconditions { uid: pv.uid(), resource_version: pv.resource_version() };
             let deleted = api.delete(name, &DeleteParams::default().preconditions(unchanged)).await;
@@ -76,6 +96,10 @@ async fn delete_volume(pv: &PersistentVolume, context: &Context) -> Result<(), F
             if user == pv.name_any() =>
         {
             return Err(Failure::Waiting("the PV changed while its deletion waited".into()));
+        }
+        // Its file system has just been deleted.
+        Ok(Deletion::LeftAlone(_)) if pv.annotations().contains_key(OWN_FILE_SYSTEM) => {
+            Deletion::Gone
         }
         outcome => outcome?,
     };

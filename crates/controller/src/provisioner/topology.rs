@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use csi_proto::csi::Topology;
-use efs_core::DRIVER_NAME;
+use efs_core::{DRIVER_NAME, ZONE_KEY};
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
-
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
 use super::failure::Failure;
@@ -31,6 +31,37 @@ pub async fn requisite(
         None => allowed,
     };
     Ok(terms.into_iter().map(|segments| Topology { segments }).collect())
+}
+
+/// The zones that a new One Zone file system may be in, in order.
+pub async fn zones(
+    client: &Client,
+    class: &StorageClass,
+    selected_node: Option<&str>,
+) -> Result<Vec<String>, Failure> {
+    let terms = requisite(client, class, selected_node, true).await?;
+    let mut zones: BTreeSet<_> =
+        terms.iter().filter_map(|it| it.segments.get(ZONE_KEY).cloned()).collect();
+    if zones.is_empty() {
+        let nodes = Api::<Node>::all(client.clone())
+            .list_metadata(&ListParams::default().match_any())
+            .await;
+        let nodes = nodes.map_err(Failure::api("list the nodes"))?;
+        let is_allowed = |labels: &&Segments| {
+            terms.is_empty()
+                || terms
+                    .iter()
+                    .any(|it| it.segments.iter().all(|(key, value)| labels.get(key) == Some(value)))
+        };
+        zones.extend(
+            nodes
+                .iter()
+                .map(ResourceExt::labels)
+                .filter(is_allowed)
+                .filter_map(|it| it.get(ZONE_KEY).cloned()),
+        );
+    }
+    Ok(zones.into_iter().collect())
 }
 
 /// Each term of `allowedTopologies`, multiplied out.

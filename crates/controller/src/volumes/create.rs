@@ -14,7 +14,9 @@ use efs_core::plan::VolumePlan;
 
 use super::holdings::is_contested;
 use super::inventory::FileSystem;
-use super::{Abandoned, GID, ON_DELETE, Order, SHAPED_PATH, VolumeError, Volumes, reach};
+use super::{
+    Abandoned, GID, ON_DELETE, OWN_FILE_SYSTEM, Order, SHAPED_PATH, VolumeError, Volumes, reach,
+};
 
 /// Where a caller notes, so that it survives a crash, that something may exist for its order.
 #[tonic::async_trait]
@@ -121,7 +123,8 @@ impl Volumes {
             gid.into_iter().chain(class.on_delete.map(|it| (ON_DELETE.into(), it.into())));
         let shaped =
             class.layout.is_shaped_by_claim().then(|| (SHAPED_PATH.into(), plan.root.to_string()));
-        Ok(Made { volume, annotations: annotations.chain(shaped).collect() })
+        let own = class.has_own_file_system().then(|| (OWN_FILE_SYSTEM.into(), "true".into()));
+        Ok(Made { volume, annotations: annotations.chain(shaped).chain(own).collect() })
     }
 
     async fn find_or_make(

@@ -95,6 +95,12 @@ impl Data {
         opened.map_err(|problem| VolumeError::Mount { file_system: id.clone(), problem })
     }
 
+    pub async fn unmount(&self, id: &FileSystemId) {
+        if self.sites.lock().remove(id).is_some() {
+            self.mounts.unmount(id).await;
+        }
+    }
+
     async fn open(
         self,
         id: FileSystemId,

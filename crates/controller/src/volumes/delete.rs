@@ -128,6 +128,10 @@ impl Volumes {
         if let Some(in_use) = found.as_ref().and(in_use(&users, format!("access point {id}"))) {
             return in_use;
         }
+        // Its files go with its file system, or stay with it.
+        if own.is_some_and(|it| it.has_own_file_system) {
+            return self.finish(&file_system, found.as_ref(), None).await.map(|()| Deletion::Gone);
+        }
         let stated = stated_policy(&users, own)?;
         let mut departure = None;
         if self.data.is_some() || stated.is_some_and(|it| it != OnDelete::Retain) {

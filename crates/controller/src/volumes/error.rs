@@ -37,6 +37,9 @@ pub enum VolumeError {
     /// No failure: a copy or a purge goes on.
     #[error("{0}")]
     Working(Status),
+    /// An `ElasticFileSystem` is being made or deleted, or cannot be.
+    #[error("ElasticFileSystem {name}: {message}")]
+    NotReady { name: String, message: String, is_progress: bool },
     /// An id or a path is another volume's.
     #[error("{0}")]
     Taken(String),
@@ -95,6 +98,7 @@ impl VolumeError {
             }
             Self::NoSource { .. } => Code::NotFound,
             Self::Backlog
+            | Self::NotReady { .. }
             | Self::Mount { .. }
             | Self::Files { .. }
             | Self::Kubernetes(_)

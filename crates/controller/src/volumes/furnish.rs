@@ -31,6 +31,7 @@ impl Volumes {
         match class.on_delete {
             _ if class.kind == Kind::Directory => Some("provisioningMode efs-dir".into()),
             _ if order.source.is_some() => Some("cloning".into()),
+            _ if class.has_own_file_system() => None,
             // The PV's annotation is record enough.
             Some(OnDelete::Retain) if self.data.is_none() && order.is_built_in() => None,
             Some(policy) => Some(format!("onDelete {policy}")),

@@ -94,6 +94,10 @@ impl Inventory {
         listed.map(|it| (it.id.clone(), it.index.lock().count())).collect()
     }
 
+    pub fn forget(&self, id: &FileSystemId) {
+        self.file_systems.lock().remove(id);
+    }
+
     pub fn of(&self, id: &FileSystemId, connection: Arc<Connection>) -> FileSystem {
         FileSystem { connection, knowledge: self.knowledge_of(id) }
     }

@@ -131,7 +131,8 @@ impl Model {
             name,
             ..Default::default()
         };
-        let order = self.controller.order(&request, Some(ClaimMetadata::default())).await.ok()?;
+        let order =
+            self.controller.order(&request, Some(ClaimMetadata::default()), None).await.ok()?;
         let (files, (user, handle, owner)) =
             (source.map(|it| it.files.clone()).unwrap_or_default(), Default::default());
         self.volumes.push(Volume {

@@ -6,13 +6,14 @@ use csi_proto::csi::volume_content_source::{Type, VolumeSource};
 use csi_proto::csi::{
     CapacityRange, CreateVolumeRequest, Topology, VolumeCapability, VolumeContentSource,
 };
-use efs_core::access::Access;
+use efs_core::access::{Access, Account};
 use efs_core::class::{Kind, VolumeClass};
 use efs_core::directory::{ClaimMetadata, ClaimNames};
+use efs_core::ids::FileSystemId;
 use efs_core::input::BadInput;
 use efs_core::mount::MountOptions;
 use efs_core::plan::VolumePlan;
-use efs_core::reference::Reference;
+use efs_core::reference::FileSystemName;
 use efs_runtime::capability::{Usage, missing_field, required};
 
 use super::{Source, VolumeError, Volumes, reference};
@@ -47,11 +48,12 @@ pub fn content_source(volume_id: String) -> VolumeContentSource {
 }
 
 impl Volumes {
-    /// The built-in provisioner gives the claim's `metadata`.
+    /// The built-in provisioner gives the claim's `metadata`, and the file system that it has `made`.
     pub async fn order(
         &self,
         request: &CreateVolumeRequest,
         metadata: Option<ClaimMetadata>,
+        made: Option<FileSystemId>,
     ) -> Result<Order, VolumeError> {
         let name = required("name", &request.name)?;
         if request.volume_capabilities.is_empty() {
@@ -71,7 +73,7 @@ impl Volumes {
                 .try_for_each(|it| check_region(it, region, is_home))?;
         }
         let bytes = requested_bytes(request.capacity_range.unwrap_or_default())?;
-        let class = self.class(&request.parameters, metadata).await?;
+        let class = self.class(&request.parameters, metadata, made).await?;
         let plan = VolumePlan::new(name, bytes, class, &self.policy.tags)?;
         warnings.dedup();
         warnings.extend(plan.class.warnings.iter().cloned());
@@ -93,6 +95,11 @@ impl Volumes {
             )
             .into());
         }
+        if class.new_file_system.is_some() && order.access.account != Account::default() {
+            let allowed =
+                "file systems are made only in the cluster's own account and region".into();
+            return Err(BadInput::Secret { key: "awsRoleArn or region".into(), allowed }.into());
+        }
         // The sidecar cannot put the volume's group on its PV.
         let is_under_sidecar = self.kubernetes.is_some() && !order.is_built_in();
         if class.kind == Kind::Directory && is_under_sidecar && class.identity.gid.is_none() {
@@ -108,12 +115,21 @@ impl Volumes {
         &self,
         parameters: &BTreeMap<String, String>,
         metadata: Option<ClaimMetadata>,
+        made: Option<FileSystemId>,
     ) -> Result<VolumeClass, VolumeError> {
-        let referenced = match Reference::in_class(parameters)? {
-            Some(it) => Some(reference::follow(self.kubernetes.as_ref(), &it).await?),
-            None => None,
+        let (client, mut is_zonal) = (self.kubernetes.as_ref(), false);
+        let referenced = match FileSystemName::in_class(parameters)? {
+            Some(FileSystemName::Reference(it)) => Some(reference::follow(client, &it).await?),
+            Some(FileSystemName::Object(name)) => {
+                let object = reference::read_object(client, &name).await?;
+                is_zonal = object.status.as_ref().is_some_and(|it| it.availability_zone.is_some());
+                Some(reference::id_when_ready(&object)?)
+            }
+            Some(FileSystemName::Id(_)) | None => made,
         };
-        Ok(VolumeClass::parse(parameters, referenced, metadata)?)
+        let mut class = VolumeClass::parse(parameters, referenced, metadata)?;
+        class.enforce_zone_affinity |= is_zonal;
+        Ok(class)
     }
 }
 

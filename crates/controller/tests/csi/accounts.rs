@@ -19,7 +19,8 @@ async fn driver_with(place: Place) -> Driver {
         zone: zone.into(),
         zone_id: format!("use1-az{number}"),
         address: address.into(),
-        is_creating: number == 3,
+        state: if number == 3 { efs_sim::State::Creating } else { efs_sim::State::Available },
+        ..MountTarget::default()
     };
     let mount_targets = vec![
         target("us-east-1a", 1, "10.0.0.1"),

@@ -24,6 +24,8 @@ pub enum Source {
     Unpacked(&'static str),
     /// A conda-forge package and its version.
     Conda(&'static str, &'static str),
+    /// A requirement for pip, installed in a virtual environment.
+    Python(&'static str),
     /// A program or a `.tar.gz`, and a list of SHA-256 sums. `VERSION` and `ARCH` are filled in.
     Release { file: &'static str, checksums: &'static str, version: &'static str },
 }
@@ -62,6 +64,18 @@ impl Source {
                     .arg(format!("{package}={version}"))
                     .read()?;
             }
+            Self::Python(requirement) => {
+                let home = cache.join("python");
+                let create = || words("python3 -m venv --clear").arg(&home).read();
+                create().or_else(|_| {
+                    Self::Installed("python3-venv").fetch(name, cache).and_then(|()| create())
+                })?;
+                Command::new(home.join("bin/pip"))
+                    .args(["install", "--quiet", requirement])
+                    .read()?;
+                fs::create_dir_all(cache.join("releases"))?;
+                fs::copy(home.join("bin").join(name), cache.join("releases").join(name))?;
+            }
             Self::Release { file, checksums, version } => {
                 let (file, checksums) = (url(file, version), url(checksums, version));
                 download(name, &file, &checksums, scratch.path())?;
@@ -78,6 +92,7 @@ impl fmt::Display for Source {
         match self {
             Self::Installed(package) | Self::Unpacked(package) => write!(f, "Debian's {package}"),
             Self::Conda(package, version) => write!(f, "conda-forge's {package} {version}"),
+            Self::Python(requirement) => write!(f, "PyPI's {requirement}"),
             Self::Release { file, version, .. } => f.write_str(&url(file, version)),
         }
     }

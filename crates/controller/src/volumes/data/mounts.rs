@@ -14,6 +14,8 @@ use tokio::fs;
 pub trait RootMounts: Send + Sync {
     /// Returns where the root is.
     async fn mount(&self, id: &FileSystemId, spec: &MountSpec) -> io::Result<PathBuf>;
+
+    async fn unmount(&self, id: &FileSystemId);
 }
 
 pub struct EfsUtilsMounts {
@@ -25,6 +27,11 @@ const KERNEL: Kernel = Kernel { unmount_limit: std::time::Duration::from_secs(2)
 
 #[tonic::async_trait]
 impl RootMounts for EfsUtilsMounts {
+    async fn unmount(&self, id: &FileSystemId) {
+        let Ok(directory) = fs::canonicalize(&self.directory).await else { return };
+        let _ = KERNEL.abandon(&directory.join(id.as_str())).await;
+    }
+
     async fn mount(&self, id: &FileSystemId, spec: &MountSpec) -> io::Result<PathBuf> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory).await?;
         let at = fs::canonicalize(&self.directory).await?.join(id.as_str());

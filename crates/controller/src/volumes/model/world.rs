@@ -60,6 +60,7 @@ impl World {
             return Ok(());
         }
         Err(CloudError {
+            code: None,
             action: "any",
             kind: CloudErrorKind::Transient,
             message: "dead".into(),
@@ -70,6 +71,8 @@ impl World {
 
 #[tonic::async_trait]
 impl RootMounts for World {
+    async fn unmount(&self, _: &FileSystemId) {}
+
     async fn mount(&self, _: &FileSystemId, _: &MountSpec) -> io::Result<PathBuf> {
         Ok(self.root.clone())
     }

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use efs_runtime::health::{Health, Probe};
 use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt};
 use kube::runtime::controller::{Action, Config};
@@ -16,8 +15,8 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use super::Context;
-use super::retries::LONGEST_DELAY;
+use crate::health::{Health, Probe};
+use crate::retries::LONGEST_DELAY;
 
 pub struct Watch<K: Resource<DynamicType = ()> + 'static> {
     pub store: Store<K>,
@@ -91,15 +90,22 @@ where
         let _ = self.store.wait_until_ready().await;
     }
 
+    /// Has every object looked at again.
+    pub fn waker(&self) -> impl Fn() + Send + use<K> {
+        let (store, notify) = (self.store.clone(), self.notify.clone());
+        move || notify_all(&store, &notify)
+    }
+
     /// Looks at every object again whenever one of `other`'s changes.
+    #[must_use]
     pub fn also_on<O>(self, mut other: Watch<O>) -> Self
     where
         O: Resource<DynamicType = ()> + Send + Sync + 'static,
     {
-        let (store, notify) = (self.store.clone(), self.notify.clone());
+        let wake = self.waker();
         tokio::spawn(async move {
             while other.changes.next().await.is_some() {
-                notify_all(&store, &notify);
+                wake();
             }
         });
         self
@@ -107,7 +113,7 @@ where
 
     /// Runs `work` on each changed object, one at a time for each, until `stop` and then until
     /// the runs under way have ended.
-    pub async fn reconcile<Work: Future<Output = Action> + Send + 'static>(
+    pub async fn reconcile<Context: Send + Sync, Work: Future<Output = Action> + Send + 'static>(
         self,
         work: fn(Arc<K>, Arc<Context>) -> Work,
         context: Arc<Context>,

@@ -1,7 +1,8 @@
-//! Backoff for each object. Our own writes to a claim wake its reconciler, so a delay has to be
+//! Backoff for each object. Our own writes to one wake its reconciler, so a delay has to be
 //! remembered and not merely scheduled.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,12 +32,21 @@ impl Retries {
 
     /// The time to wait: a second, doubling, or at once the longest if retrying cannot help.
     pub fn failed(&self, uid: &str, circumstances: &str, is_infeasible: bool) -> Duration {
+        let first = if is_infeasible { LONGEST_DELAY } else { Duration::from_secs(1) };
+        self.wait(uid, circumstances, first..=LONGEST_DELAY)
+    }
+
+    /// The time to wait, which doubles within `limits`.
+    pub fn wait(
+        &self,
+        uid: &str,
+        circumstances: &str,
+        limits: RangeInclusive<Duration>,
+    ) -> Duration {
         let mut retries = self.0.lock();
-        let delay = match retries.get(uid).filter(|it| it.circumstances == circumstances) {
-            _ if is_infeasible => LONGEST_DELAY,
-            Some(last) => LONGEST_DELAY.min(last.delay * 2),
-            None => Duration::from_secs(1),
-        };
+        let last = retries.get(uid).filter(|it| it.circumstances == circumstances);
+        let delay =
+            last.map_or(Duration::ZERO, |it| it.delay * 2).max(*limits.start()).min(*limits.end());
         let (until, hand_backs) =
             (Instant::now() + delay, retries.get(uid).map_or(0, |it| it.hand_backs));
         retries.insert(

@@ -1,0 +1,11 @@
+{{- /* Not in crds/, which Helm skips on an upgrade. */}}
+{{- if (.Values.crds).enabled }}
+{{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
+{{- $crd := $.Files.Get $path | fromYaml }}
+{{- $_ := set $crd.metadata "labels" (include "efs-csi.labels" $ | fromYaml) }}
+{{- /* Deleting a CRD deletes its objects, and those can take file systems with them. */}}
+{{- $_ = set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+---
+{{ toYaml $crd }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,98 @@
+//! The CRD: the types' schema, and the rules that span fields.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::{ElasticFileSystem, READY, SYNCED};
+
+/// With each one's default, where leaving it out and naming that are the same.
+const FIXED: [(&str, &str); 6] = [
+    ("fileSystemId", "''"),
+    ("encrypted", "true"),
+    ("kmsKeyId", "''"),
+    ("performanceMode", "'generalPurpose'"),
+    ("availabilityZone", "''"),
+    ("volumeName", "''"),
+];
+
+const IS_MAX_IO: &str = "(has(self.performanceMode) && self.performanceMode == 'maxIO')";
+const HAS_FIGURE: &str = "has(self.provisionedThroughputInMibps)";
+const HAS_ARCHIVE: &str =
+    "(has(self.lifecyclePolicy) && has(self.lifecyclePolicy.transitionToArchive))";
+
+pub fn definition() -> Value {
+    let mut crd = json!(ElasticFileSystem::crd());
+    let properties = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+    let rules = fixed_fields().chain(combinations());
+    let rules = rules.map(|(rule, message)| json!({"rule": rule, "message": message}));
+    properties["spec"]["x-kubernetes-validations"] = rules.collect();
+    properties["spec"]["default"] = json!({});
+    // What people see if no operator ever writes a status.
+    let unseen = [READY, SYNCED].map(|kind| {
+        json!({
+            "type": kind, "status": "Unknown", "reason": "WaitingForOperator",
+            "message": "efs-csi-operator has not seen it yet; if this lasts, set the chart's operator.enabled, and check that its pod runs",
+            "lastTransitionTime": "1970-01-01T00:00:00Z",
+        })
+    });
+    properties["status"]["default"] = json!({"conditions": unseen});
+    crd
+}
+
+fn fixed_fields() -> impl Iterator<Item = (String, String)> {
+    FIXED.into_iter().map(|(field, default)| {
+        let value = |of: &str| format!("(has({of}.{field}) ? {of}.{field} : {default})");
+        (
+            format!("{} == {}", value("self"), value("oldSelf")),
+            format!("{field} cannot be changed; make another ElasticFileSystem"),
+        )
+    })
+}
+
+fn combinations() -> impl Iterator<Item = (String, String)> {
+    let mode_is = |mode| format!("(has(self.throughputMode) && self.throughputMode == '{mode}')");
+    let days = |field| format!("int(self.lifecyclePolicy.{field}.split('_')[1])");
+    let rules = [
+        (
+            "!has(self.fileSystemId) || !(has(self.encrypted) || has(self.kmsKeyId) || has(self.performanceMode) || has(self.availabilityZone) || has(self.volumeName))".into(),
+            "an adopted file system has its encrypted, kmsKeyId, performanceMode and availabilityZone already, and no volumeName; remove them",
+        ),
+        (
+            "!has(self.kmsKeyId) || !has(self.encrypted) || self.encrypted".into(),
+            "kmsKeyId needs encryption; remove it, or encrypted: false",
+        ),
+        (
+            format!("!{IS_MAX_IO} || !(has(self.availabilityZone) || {})", mode_is("elastic")),
+            "AWS allows maxIO neither with elastic throughput nor in One Zone; use generalPurpose",
+        ),
+        (
+            format!("!has(self.throughputMode) || {} == {HAS_FIGURE}", mode_is("provisioned")),
+            "throughputMode provisioned and provisionedThroughputInMibps go together",
+        ),
+        (
+            format!("!{HAS_ARCHIVE} || !({IS_MAX_IO} || {HAS_FIGURE} || {})", mode_is("bursting")),
+            "transitionToArchive needs elastic throughput and generalPurpose",
+        ),
+        (
+            format!(
+                "!{HAS_ARCHIVE} || !has(self.lifecyclePolicy.transitionToIA) || {} > {}",
+                days("transitionToArchive"),
+                days("transitionToIA")
+            ),
+            "transitionToArchive must come later than transitionToIA",
+        ),
+        (
+            "!has(self.tags) || self.tags.all(key, !key.startsWith('aws:') && !key.startsWith('efs-csi.io/') && !key.startsWith('kubernetes.io/cluster/'))".into(),
+            "tags that start with aws:, efs-csi.io/ or kubernetes.io/cluster/ are reserved; remove them",
+        ),
+    ];
+    rules.into_iter().map(|(rule, message)| (rule, message.into()))
+}
+
+#[test]
+fn the_reference_is_current() {
+    let yaml = serde_saphyr::to_string(&definition()).unwrap();
+    let file = format!("# Generated from crates/efs-api by `cargo xtask docs`.\n{yaml}");
+    expect_test::expect_file!["../../../charts/efs-csi/files/crds/elasticfilesystems.yaml"]
+        .assert_eq(&file);
+}

@@ -1,0 +1,170 @@
+//! `ElasticFileSystem`. The comments on its fields are what `kubectl explain` shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use efs_core::file_system::FileSystemSettings;
+use efs_core::ids::FileSystemId;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Condition, READY};
+
+/// An annotation on an object that a class asked for: the UID of the class whose settings it has.
+pub const CLASS_UID: &str = "efs-csi.io/class-uid";
+
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource,
+)]
+#[kube(group = "efs-csi.io", version = "v1alpha1", kind = "ElasticFileSystem", shortname = "efs")]
+#[kube(
+    status = "FileSystemStatus",
+    doc = "An Amazon EFS file system that this cluster's nodes can mount."
+)]
+#[kube(printcolumn = r#"{"name": "ID", "type": "string", "jsonPath": ".status.fileSystemId"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Synced\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name": "Bytes", "type": "integer", "jsonPath": ".status.sizeInBytes"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Deletion", "type": "string", "jsonPath": ".spec.deletionPolicy"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct FileSystemSpec {
+    /// Adopts a file system that exists, which is then never deleted. Fixed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^fs-[0-9a-f]{8,40}$"), length(max = 43))]
+    pub file_system_id: Option<String>,
+    #[serde(flatten)]
+    pub settings: FileSystemSettings,
+    /// Makes a One Zone file system there, such as `us-east-1a`. Fixed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^[a-z]+(-[a-z0-9]+)+$"), length(max = 64))]
+    pub availability_zone: Option<String>,
+    /// The file system policy, as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 20_000))]
+    pub policy: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 44))]
+    pub tags: BTreeMap<String, String>,
+    /// The classes to make for it. By default one, with this object's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub storage_classes: Option<Vec<ClassTemplate>>,
+    /// With `Delete`, deleting this object deletes all the files, once no PV uses them.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+    /// The PV that it was made for, whose reclaim policy it follows. Fixed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub volume_name: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Retain,
+    Delete,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClassTemplate {
+    #[schemars(pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"), length(max = 253))]
+    pub name: String,
+    /// Any but those that name or make a file system.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, String>,
+    /// For each claim's volume. By default `Delete`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim_policy: Option<DeletionPolicy>,
+    /// By default `Immediate`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^(Immediate|WaitForFirstConsumer)$"))]
+    pub volume_binding_mode: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mount_options: Vec<String>,
+    /// Makes it the cluster's default class.
+    #[serde(default)]
+    pub is_default: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FileSystemStatus {
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_system_id: Option<String>,
+    /// Set for a One Zone file system.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub availability_zone: Option<String>,
+    /// As AWS last metered it, which can be hours ago.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size_in_bytes: Option<i64>,
+    #[serde(default)]
+    pub mount_targets: Vec<MountTargetStatus>,
+    /// The group that was made for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_group_id: Option<String>,
+    /// What the operator has asked AWS for, so that it takes away no more than that.
+    #[serde(default)]
+    pub added: Added,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MountTargetStatus {
+    pub id: String,
+    pub availability_zone: String,
+    pub subnet_id: String,
+    pub address: String,
+    pub state: String,
+}
+
+// Each entry is written before the call that it stands for.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Added {
+    #[serde(default)]
+    pub file_system: bool,
+    #[serde(default)]
+    pub security_group: bool,
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub mount_target_subnets: BTreeSet<String>,
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub tags: BTreeSet<String>,
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub settings: BTreeSet<Setting>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Setting {
+    LifecyclePolicy,
+    Policy,
+}
+
+impl ElasticFileSystem {
+    pub fn id(&self) -> Option<FileSystemId> {
+        FileSystemId::parse(self.status.as_ref()?.file_system_id.as_ref()?).ok()
+    }
+
+    pub fn readiness(&self) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|it| it.kind == READY)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+}

@@ -1,0 +1,161 @@
+//! Security groups.
+
+use aws_sdk_ec2::types::{
+    Filter, IpPermission, IpRange, Ipv6Range, PrefixListId, ResourceType, Tag, TagSpecification,
+    UserIdGroupPair,
+};
+use efs_aws::tolerating;
+use efs_core::cloud::{CloudError, Lane};
+use efs_core::tags::Tags;
+
+use crate::{Ec2, filter, pages};
+
+const NFS_PORT: i32 = 2049;
+
+#[derive(Debug, Clone)]
+pub struct Group {
+    pub id: String,
+    pub name: String,
+    /// What it lets in.
+    pub rules: Vec<Rule>,
+}
+
+/// One protocol and range of ports, from one source.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rule {
+    protocol: Option<String>,
+    ports: (Option<i32>, Option<i32>),
+    /// A group, a prefix list or a range of addresses.
+    pub source: String,
+}
+
+impl Rule {
+    pub fn nfs_from(group: &str) -> Self {
+        Self {
+            protocol: Some("tcp".into()),
+            ports: (Some(NFS_PORT), Some(NFS_PORT)),
+            source: group.into(),
+        }
+    }
+
+    pub fn is_nfs_from_a_group(&self) -> bool {
+        self.source.starts_with("sg-") && *self == Self::nfs_from(&self.source)
+    }
+
+    fn split(it: &IpPermission) -> Vec<Self> {
+        let sources = (it.user_id_group_pairs().iter().map(UserIdGroupPair::group_id))
+            .chain(it.prefix_list_ids().iter().map(PrefixListId::prefix_list_id))
+            .chain(it.ip_ranges().iter().map(IpRange::cidr_ip))
+            .chain(it.ipv6_ranges().iter().map(Ipv6Range::cidr_ipv6));
+        let rule = |source: &str| Self {
+            protocol: it.ip_protocol.clone(),
+            ports: (it.from_port, it.to_port),
+            source: source.into(),
+        };
+        sources.flatten().map(rule).collect()
+    }
+
+    fn permission(&self) -> IpPermission {
+        let (source, (from, to)) = (&self.source, self.ports);
+        let rule = IpPermission::builder()
+            .set_ip_protocol(self.protocol.clone())
+            .set_from_port(from)
+            .set_to_port(to);
+        let rule = if source.starts_with("sg-") {
+            rule.user_id_group_pairs(UserIdGroupPair::builder().group_id(source).build())
+        } else if source.starts_with("pl-") {
+            rule.prefix_list_ids(PrefixListId::builder().prefix_list_id(source).build())
+        } else if source.contains(':') {
+            rule.ipv6_ranges(Ipv6Range::builder().cidr_ipv6(source).build())
+        } else {
+            rule.ip_ranges(IpRange::builder().cidr_ip(source).build())
+        };
+        rule.build()
+    }
+}
+
+impl Ec2 {
+    /// In `vpc`, or in any.
+    pub async fn groups_called(
+        &self,
+        name: &str,
+        vpc: Option<&str>,
+    ) -> Result<Vec<Group>, CloudError> {
+        let in_vpc = vpc.map(|vpc| filter("vpc-id", &[vpc.into()]));
+        self.groups(in_vpc.into_iter().chain([filter("group-name", &[name.into()])]).collect())
+            .await
+    }
+
+    pub async fn groups_with_ids(&self, ids: &[String]) -> Result<Vec<Group>, CloudError> {
+        self.groups(vec![filter("group-id", ids)]).await
+    }
+
+    async fn groups(&self, filters: Vec<Filter>) -> Result<Vec<Group>, CloudError> {
+        let pages = pages!(
+            self,
+            "ec2:DescribeSecurityGroups",
+            self.client.describe_security_groups().set_filters(Some(filters.clone()))
+        );
+        let groups =
+            pages.into_iter().flat_map(|it| it.security_groups).flatten().filter_map(|it| {
+                let rules = it.ip_permissions().iter().flat_map(Rule::split).collect();
+                Some(Group { id: it.group_id?, name: it.group_name?, rules })
+            });
+        Ok(groups.collect())
+    }
+
+    /// `None` if the VPC has a group of that name already.
+    pub async fn create_group(
+        &self,
+        vpc: &str,
+        name: &str,
+        description: &str,
+        tags: &Tags,
+    ) -> Result<Option<Group>, CloudError> {
+        let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+        let tags = TagSpecification::builder()
+            .resource_type(ResourceType::SecurityGroup)
+            .set_tags(Some(tags.collect()));
+        let request = (self.client.create_security_group())
+            .vpc_id(vpc)
+            .group_name(name)
+            .description(description)
+            .tag_specifications(tags.build());
+        let reply =
+            self.caller.call("ec2:CreateSecurityGroup", Lane::Create, || request.clone().send());
+        let id = tolerating("InvalidGroup.Duplicate", reply.await)?.and_then(|it| it.group_id);
+        Ok(id.map(|id| Group { id, name: name.into(), rules: Vec::new() }))
+    }
+
+    /// One rule to a call, since a duplicate may fail a whole batch.
+    pub async fn admit(&self, group: &Group, rule: &Rule) -> Result<(), CloudError> {
+        let request = self
+            .client
+            .authorize_security_group_ingress()
+            .group_id(&group.id)
+            .ip_permissions(rule.permission());
+        let reply = self
+            .caller
+            .call("ec2:AuthorizeSecurityGroupIngress", Lane::Create, || request.clone().send());
+        tolerating("InvalidPermission.Duplicate", reply.await).map(drop)
+    }
+
+    pub async fn revoke(&self, group: &Group, rule: &Rule) -> Result<(), CloudError> {
+        let request = self
+            .client
+            .revoke_security_group_ingress()
+            .group_id(&group.id)
+            .ip_permissions(rule.permission());
+        let reply = self
+            .caller
+            .call("ec2:RevokeSecurityGroupIngress", Lane::Create, || request.clone().send());
+        tolerating("InvalidPermission.NotFound", reply.await).map(drop)
+    }
+
+    pub async fn delete_group(&self, id: &str) -> Result<(), CloudError> {
+        let request = self.client.delete_security_group().group_id(id);
+        let reply =
+            self.caller.call("ec2:DeleteSecurityGroup", Lane::Delete, || request.clone().send());
+        tolerating("InvalidGroup.NotFound", reply.await).map(drop)
+    }
+}

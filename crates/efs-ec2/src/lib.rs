@@ -1,0 +1,45 @@
+//! The EC2 API. Internal to efs-csi: no stable API.
+//!
+//! Reads use filters and not ids, since one unknown id would fail a whole call.
+
+mod groups;
+mod placement;
+
+use aws_sdk_ec2::types::Filter;
+use efs_aws::{Aws, Caller};
+
+pub use self::groups::{Group, Rule};
+pub use self::placement::{Instance, Subnet};
+
+pub struct Ec2 {
+    client: aws_sdk_ec2::Client,
+    caller: Caller,
+}
+
+impl Ec2 {
+    pub fn new(aws: &Aws) -> Self {
+        Self { client: aws_sdk_ec2::Client::new(&aws.config()), caller: aws.caller("ec2") }
+    }
+}
+
+fn filter(name: &str, values: &[String]) -> Filter {
+    Filter::builder().name(name).set_values(Some(values.to_vec())).build()
+}
+
+/// All the pages of a listing.
+macro_rules! pages {
+    ($ec2:expr, $action:literal, $request:expr) => {{
+        let (mut pages, mut token) = (Vec::new(), None);
+        loop {
+            let request = $request.set_next_token(token);
+            let mut page =
+                $ec2.caller.call($action, Lane::Create, || request.clone().send()).await?;
+            token = page.next_token.take().filter(|token| !token.is_empty());
+            pages.push(page);
+            if token.is_none() {
+                break pages;
+            }
+        }
+    }};
+}
+use pages;

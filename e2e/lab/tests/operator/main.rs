@@ -1,0 +1,10 @@
+//! File systems that the operator makes, for objects and for classes.
+
+mod classes;
+mod crashes;
+mod deletion;
+mod moto;
+mod pods;
+mod refusals;
+mod scene;
+mod upkeep;

@@ -1,0 +1,195 @@
+//! EC2's query protocol. Listings have two items to a page.
+
+use std::collections::BTreeMap;
+
+use axum::response::Response;
+
+use crate::api::call;
+use crate::error::ApiError;
+use crate::network::Group;
+use crate::{Efs, Operation, Simulator};
+
+const PAGE_SIZE: usize = 2;
+const RULE_QUOTA: usize = 60;
+
+pub struct Query(pub BTreeMap<String, String>);
+
+pub async fn answer(sim: Simulator, operation: Operation, query: Query) -> Response {
+    call(sim, operation, move |aws, _| {
+        let body = match operation {
+            Operation::DescribeInstances => instances(aws, &query),
+            Operation::DescribeSubnets => subnets(aws, &query),
+            Operation::DescribeSecurityGroups => groups(aws, &query),
+            Operation::CreateSecurityGroup => create_group(aws, &query),
+            Operation::AuthorizeSecurityGroupIngress => change_rule(aws, &query, true),
+            Operation::RevokeSecurityGroupIngress => change_rule(aws, &query, false),
+            Operation::DeleteSecurityGroup => delete_group(aws, &query),
+            _ => Err(refusal("InvalidAction")),
+        };
+        body.map(|body| xml(&format!("{operation:?}Response"), body))
+    })
+    .await
+}
+
+fn xml(name: &str, content: impl std::fmt::Display) -> String {
+    format!("<{name}>{content}</{name}>")
+}
+
+fn set(name: &str, items: impl IntoIterator<Item = String>) -> String {
+    xml(name, items.into_iter().map(|item| xml("item", item)).collect::<String>())
+}
+
+fn refusal(code: &'static str) -> ApiError {
+    ApiError::new(400, code, "The request was refused.")
+}
+
+impl Query {
+    fn get(&self, key: &str) -> Result<&str, ApiError> {
+        self.0
+            .get(key)
+            .map(String::as_str)
+            .ok_or_else(|| ApiError::new(400, "MissingParameter", key))
+    }
+
+    /// One page of the items whose `fields` pass every filter.
+    fn page<'a>(
+        &self,
+        name: &str,
+        items: impl Iterator<Item = (Vec<(&'a str, &'a str)>, String)>,
+    ) -> Result<String, ApiError> {
+        let mut kept = Vec::new();
+        for (fields, item) in items {
+            let mut passes = true;
+            for (key, filter) in
+                self.0.iter().filter(|(key, _)| key.starts_with("Filter.") && key.ends_with("Name"))
+            {
+                let own = fields
+                    .iter()
+                    .find(|(field, _)| field == filter)
+                    .ok_or_else(|| refusal("InvalidParameterValue"))?
+                    .1;
+                let values = key.replace("Name", "Value.");
+                passes &=
+                    self.0.iter().any(|(key, value)| key.starts_with(&values) && value == own);
+            }
+            kept.extend(passes.then_some(item));
+        }
+        let start = self.0.get("NextToken").and_then(|it| it.parse().ok()).unwrap_or(0);
+        let next = (start + PAGE_SIZE < kept.len()).then(|| xml("nextToken", start + PAGE_SIZE));
+        Ok(set(name, kept.into_iter().skip(start).take(PAGE_SIZE)) + &next.unwrap_or_default())
+    }
+}
+
+fn instances(aws: &Efs, query: &Query) -> Result<String, ApiError> {
+    let items = aws.network.instances.iter().map(|(id, it)| {
+        let (subnet, groups) = (
+            &aws.network.subnets[&it.subnet],
+            set("groupSet", it.groups.iter().map(|id| xml("groupId", id))),
+        );
+        let interface = xml("attachment", xml("deviceIndex", 0)) + &groups;
+        let fields = [
+            xml("instanceId", id),
+            xml("subnetId", &it.subnet),
+            xml("vpcId", &subnet.vpc),
+            xml("placement", xml("availabilityZone", &subnet.zone)),
+            set("networkInterfaceSet", [interface]),
+            groups,
+        ];
+        (vec![("instance-id", &**id)], set("instancesSet", [fields.concat()]))
+    });
+    query.page("reservationSet", items)
+}
+
+fn subnets(aws: &Efs, query: &Query) -> Result<String, ApiError> {
+    let items = aws.network.subnets.iter().map(|(id, it)| {
+        let fields = [
+            xml("subnetId", id),
+            xml("vpcId", &it.vpc),
+            xml("availabilityZone", &it.zone),
+            xml("availableIpAddressCount", it.free_addresses),
+            xml("state", "available"),
+        ];
+        (vec![("subnet-id", &**id), ("vpc-id", &*it.vpc)], fields.concat())
+    });
+    query.page("subnetSet", items)
+}
+
+fn groups(aws: &Efs, query: &Query) -> Result<String, ApiError> {
+    let rule = |(port, source): &(u16, String)| {
+        let (list, field) =
+            if source.starts_with("sg-") { ("groups", "groupId") } else { ("ipRanges", "cidrIp") };
+        [
+            xml("ipProtocol", "tcp"),
+            xml("fromPort", port),
+            xml("toPort", port),
+            set(list, [xml(field, source)]),
+        ]
+        .concat()
+    };
+    let items = aws.network.groups.iter().filter(|(id, _)| aws.can_be_read(id)).map(|(id, it)| {
+        let fields = [
+            xml("groupId", id),
+            xml("groupName", &it.name),
+            xml("vpcId", &it.vpc),
+            set("ipPermissions", it.rules.iter().map(rule)),
+        ];
+        (
+            vec![("group-id", &**id), ("group-name", &*it.name), ("vpc-id", &*it.vpc)],
+            fields.concat(),
+        )
+    });
+    query.page("securityGroupInfo", items)
+}
+
+fn create_group(aws: &mut Efs, query: &Query) -> Result<String, ApiError> {
+    let (name, vpc, _) =
+        (query.get("GroupName")?, query.get("VpcId")?, query.get("GroupDescription")?);
+    if aws.network.subnets.values().all(|it| it.vpc != vpc) {
+        return Err(refusal("InvalidVpcID.NotFound"));
+    }
+    if aws.network.groups.values().any(|it| it.vpc == vpc && it.name.eq_ignore_ascii_case(name)) {
+        return Err(refusal("InvalidGroup.Duplicate"));
+    }
+    let part =
+        |number, part| query.0.get(&format!("TagSpecification.1.Tag.{number}.{part}")).cloned();
+    let tags = (1..).map_while(|number| part(number, "Key").zip(part(number, "Value"))).collect();
+    let id = aws.new_resource("sg");
+    aws.network
+        .groups
+        .insert(id.clone(), Group { name: name.into(), vpc: vpc.into(), tags, ..Group::default() });
+    Ok(xml("groupId", id))
+}
+
+fn change_rule(aws: &mut Efs, query: &Query, is_added: bool) -> Result<String, ApiError> {
+    let field = |name| query.get(&format!("IpPermissions.1.{name}"));
+    let (port, source) =
+        (field("FromPort")?, field("Groups.1.GroupId").or_else(|_| field("IpRanges.1.CidrIp"))?);
+    let port = port
+        .parse()
+        .ok()
+        .filter(|_| field("ToPort").ok() == Some(port) && field("IpProtocol").ok() == Some("tcp"));
+    let rule = (port.ok_or_else(|| refusal("InvalidParameterValue"))?, source.to_owned());
+    let is_known =
+        !is_added || !source.starts_with("sg-") || aws.network.groups.contains_key(source);
+    let group = aws.network.groups.get_mut(query.get("GroupId")?).filter(|_| is_known);
+    let rules = &mut group.ok_or_else(|| refusal("InvalidGroup.NotFound"))?.rules;
+    if !is_added {
+        rules.take(&rule).ok_or_else(|| refusal("InvalidPermission.NotFound"))?;
+    } else if rules.len() >= RULE_QUOTA {
+        return Err(refusal("RulesPerSecurityGroupLimitExceeded"));
+    } else if !rules.insert(rule) {
+        return Err(refusal("InvalidPermission.Duplicate"));
+    }
+    Ok(xml("return", true))
+}
+
+fn delete_group(aws: &mut Efs, query: &Query) -> Result<String, ApiError> {
+    let id = query.get("GroupId")?.to_owned();
+    if aws.has_target_with(&id)
+        || aws.network.groups.values().flat_map(|it| &it.rules).any(|(_, source)| *source == id)
+    {
+        return Err(refusal("DependencyViolation"));
+    }
+    aws.network.groups.remove(&id).ok_or_else(|| refusal("InvalidGroup.NotFound"))?;
+    Ok(xml("return", true))
+}

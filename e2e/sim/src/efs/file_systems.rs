@@ -1,0 +1,271 @@
+//! File systems and their settings.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::Efs;
+use crate::error::ApiError;
+use crate::validation::{Describe, parse_tags, require};
+use crate::{Effect, FileSystem, Operation, Place, State};
+
+/// What a call's path and body say.
+pub struct Request {
+    pub caller: Place,
+    pub id: String,
+    pub body: Value,
+    pub tag_keys: Vec<String>,
+}
+
+impl Efs {
+    /// The calls that make, change or remove a file system or a mount target.
+    pub(crate) fn manage(
+        &mut self,
+        operation: Operation,
+        request: &Request,
+        effect: Option<Effect>,
+    ) -> Result<Value, ApiError> {
+        let outcome =
+            if effect == Some(Effect::EndInError) { State::Error } else { State::Available };
+        match operation {
+            Operation::CreateFileSystem => self.create_file_system(request, outcome),
+            Operation::DeleteFileSystem => self.delete_file_system(request),
+            Operation::UpdateFileSystem => self.update_file_system(request),
+            Operation::CreateMountTarget => self.create_mount_target(request, outcome),
+            Operation::DeleteMountTarget
+            | Operation::DescribeMountTargetSecurityGroups
+            | Operation::ModifyMountTargetSecurityGroups => {
+                self.manage_mount_target(operation, request)
+            }
+            _ => manage_settings(
+                self.file_system_mut(&request.caller, &request.id)?,
+                operation,
+                request,
+            ),
+        }
+    }
+
+    pub(crate) fn describe_file_systems(
+        &self,
+        caller: &Place,
+        query: &Describe,
+    ) -> Result<Value, ApiError> {
+        let only =
+            query.file_system_id.as_ref().map(|id| self.file_system(caller, id)).transpose()?;
+        let is_asked_for = |it: &&FileSystem| {
+            only.is_none_or(|only| only.id == it.id)
+                && query
+                    .creation_token
+                    .as_ref()
+                    .is_none_or(|token| it.settings["CreationToken"] == **token)
+        };
+        let visible =
+            self.file_systems.values().filter(|it| it.place == *caller && self.can_be_read(&it.id));
+        Ok(
+            json!({"FileSystems": visible.filter(is_asked_for).map(description).collect::<Vec<_>>()}),
+        )
+    }
+
+    fn create_file_system(
+        &mut self,
+        Request { caller, body, .. }: &Request,
+        outcome: State,
+    ) -> Result<Value, ApiError> {
+        let (token, zone) = (&body["CreationToken"], body["AvailabilityZoneName"].as_str());
+        require(token.as_str().is_some_and(|it| (1..=64).contains(&it.len())), "CreationToken")?;
+        require(body["PerformanceMode"] != "maxIO" || zone.is_none(), "PerformanceMode")?;
+        require(body["KmsKeyId"].is_null() || body["Encrypted"] == true, "Encrypted")?;
+        require(
+            body["KmsKeyId"]
+                .as_str()
+                .is_none_or(|key| self.settings.keys.iter().any(|it| it == key)),
+            "KmsKeyId",
+        )?;
+        check_throughput(body)?;
+        if zone.is_some_and(|zone| self.network.subnets.values().all(|it| it.zone != zone)) {
+            return Err(ApiError::new(
+                400,
+                "UnsupportedAvailabilityZone",
+                "There is no such zone.",
+            ));
+        }
+        let own = || self.file_systems.values().filter(|it| it.place == *caller);
+        if own().any(|it| it.settings["CreationToken"] == *token) {
+            return Err(ApiError::new(
+                409,
+                "FileSystemAlreadyExists",
+                "The creation token is in use.",
+            ));
+        } else if own().count() >= self.settings.file_system_quota {
+            return Err(ApiError::new(
+                403,
+                "FileSystemLimitExceeded",
+                "The account has all its file systems.",
+            ));
+        }
+        let mut settings = body.clone();
+        let (tags, id) = (parse_tags(settings["Tags"].take())?, self.new_resource("fs"));
+        settings["Backup"] = body["Backup"].as_bool().or(zone.map(|_| true)).into();
+        let (zone, place, state) = (zone.map(Into::into), caller.clone(), State::Creating);
+        let made = FileSystem {
+            id: id.clone(),
+            zone,
+            place,
+            state,
+            settings,
+            tags,
+            ..FileSystem::default()
+        };
+        let reply = description(&made);
+        self.add_file_system(made);
+        self.changing.push((id, Instant::now(), Some(outcome)));
+        Ok(reply)
+    }
+
+    fn update_file_system(
+        &mut self,
+        Request { caller, id, body, .. }: &Request,
+    ) -> Result<Value, ApiError> {
+        let cooldown = Duration::from_millis(self.settings.cooldown_ms);
+        let is_cooling = self.throughput_changed.get(id).is_some_and(|at| at.elapsed() < cooldown);
+        let it = available(self.file_system_mut(caller, id)?)?;
+        let (mut settings, figure) = (it.settings.clone(), "ProvisionedThroughputInMibps");
+        let is_free = body["ThroughputMode"] == settings["ThroughputMode"]
+            && body[figure].as_f64() > settings[figure].as_f64();
+        (settings["ThroughputMode"], settings[figure]) =
+            (body["ThroughputMode"].clone(), body[figure].clone());
+        check_throughput(&settings)?;
+        if is_cooling && !is_free {
+            return Err(ApiError::new(
+                429,
+                "TooManyRequests",
+                "Throughput can be changed again in 24 hours.",
+            ));
+        }
+        (it.settings, it.state) = (settings, State::Updating);
+        let reply = description(it);
+        self.throughput_changed.extend((!is_free).then(|| (id.clone(), Instant::now())));
+        self.changing.push((id.clone(), Instant::now(), Some(State::Available)));
+        Ok(reply)
+    }
+
+    fn delete_file_system(
+        &mut self,
+        Request { caller, id, .. }: &Request,
+    ) -> Result<Value, ApiError> {
+        let it = self.file_system_mut(caller, id)?;
+        if !it.mount_targets.is_empty() {
+            return Err(ApiError::new(409, "FileSystemInUse", "It has mount targets."));
+        }
+        it.state = State::Deleting;
+        self.changing.retain(|(other, ..)| other != id);
+        self.changing.push((id.clone(), Instant::now(), None));
+        Ok(json!({}))
+    }
+
+    /// Ends the changes that have had their time.
+    pub(super) fn advance(&mut self) {
+        let transition = Duration::from_millis(self.settings.transition_ms);
+        let ended: Vec<_> =
+            self.changing.extract_if(.., |(_, since, _)| since.elapsed() >= transition).collect();
+        for (id, _, state) in ended {
+            for it in self.file_systems.values_mut() {
+                it.state = state.filter(|_| it.id == id).unwrap_or(it.state);
+                it.mount_targets.retain_mut(|target| {
+                    target.id != id || state.map(|state| target.state = state).is_some()
+                });
+            }
+            if state.is_none() && self.file_systems.remove(&id).is_some() {
+                self.access_points.retain(|_, stored| stored.access_point.file_system != id);
+                self.ids_by_token
+                    .retain(|_, access_point| self.access_points.contains_key(access_point));
+            }
+        }
+    }
+
+    pub(super) fn file_system_mut(
+        &mut self,
+        caller: &Place,
+        id: &str,
+    ) -> Result<&mut FileSystem, ApiError> {
+        let id = self.file_system(caller, id)?.id.clone();
+        Ok(self.file_systems.get_mut(&id).expect("it was just found"))
+    }
+}
+
+pub(super) fn available(it: &mut FileSystem) -> Result<&mut FileSystem, ApiError> {
+    let busy = || {
+        ApiError::new(409, "IncorrectFileSystemLifeCycleState", "The file system is not available.")
+    };
+    (it.state == State::Available).then_some(it).ok_or_else(busy)
+}
+
+fn check_throughput(settings: &Value) -> Result<(), ApiError> {
+    let (mode, figure) =
+        (&settings["ThroughputMode"], settings["ProvisionedThroughputInMibps"].as_f64());
+    require(mode != "elastic" || settings["PerformanceMode"] != "maxIO", "ThroughputMode")?;
+    require(
+        (mode == "provisioned") == figure.is_some_and(|it| (1.0..=3414.0).contains(&it)),
+        "ProvisionedThroughputInMibps",
+    )
+}
+
+fn manage_settings(
+    it: &mut FileSystem,
+    operation: Operation,
+    request: &Request,
+) -> Result<Value, ApiError> {
+    let (body, none) =
+        (&request.body, || ApiError::new(404, "PolicyNotFound", "It has never been set."));
+    match operation {
+        Operation::TagResource => it.tags.extend(parse_tags(body["Tags"].clone())?),
+        Operation::UntagResource => it.tags.retain(|key, _| !request.tag_keys.contains(key)),
+        Operation::PutLifecycleConfiguration => {
+            let has_one = |entry: &Value| entry.as_object().is_some_and(|fields| fields.len() == 1);
+            require(
+                body["LifecyclePolicies"].as_array().is_some_and(|all| all.iter().all(has_one)),
+                "LifecyclePolicies",
+            )?;
+            available(it)?.settings["LifecyclePolicies"] = body["LifecyclePolicies"].clone();
+        }
+        Operation::DescribeLifecycleConfiguration => {
+            return Ok(json!({"LifecyclePolicies": it.settings["LifecyclePolicies"]}));
+        }
+        Operation::PutBackupPolicy => {
+            available(it)?.settings["Backup"] = (body["BackupPolicy"]["Status"] == "ENABLED").into()
+        }
+        Operation::DescribeBackupPolicy => {
+            let is_on = it.settings["Backup"].as_bool().ok_or_else(none)?;
+            return Ok(
+                json!({"BackupPolicy": {"Status": if is_on { "ENABLED" } else { "DISABLED" }}}),
+            );
+        }
+        Operation::PutFileSystemPolicy => {
+            let policy =
+                body["Policy"].as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+            let invalid = || ApiError::new(400, "InvalidPolicyException", "It has no statement.");
+            available(it)?.settings["Policy"] =
+                policy.filter(|it| !it["Statement"].is_null()).ok_or_else(invalid)?;
+        }
+        Operation::DeleteFileSystemPolicy => available(it)?.settings["Policy"] = Value::Null,
+        // Laid out anew, as AWS may.
+        Operation::DescribeFileSystemPolicy if !it.settings["Policy"].is_null() => {
+            return Ok(json!({"Policy": format!("{:#}", it.settings["Policy"])}));
+        }
+        _ => return Err(none()),
+    }
+    Ok(json!({}))
+}
+
+fn description(it: &FileSystem) -> Value {
+    let tags: Vec<_> =
+        it.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
+    let or = |field: &str, default: &str| json!(it.settings[field].as_str().unwrap_or(default));
+    json!({
+        "FileSystemId": it.id, "CreationToken": or("CreationToken", &it.id), "AvailabilityZoneName": it.zone,
+        "OwnerId": "111122223333", "LifeCycleState": it.state, "Encrypted": true, "KmsKeyId": it.settings["KmsKeyId"],
+        "PerformanceMode": or("PerformanceMode", "generalPurpose"), "ThroughputMode": or("ThroughputMode", "bursting"),
+        "ProvisionedThroughputInMibps": it.settings["ProvisionedThroughputInMibps"],
+        "NumberOfMountTargets": it.mount_targets.len(), "Tags": tags, "CreationTime": 0, "SizeInBytes": {"Value": 6144},
+    })
+}
