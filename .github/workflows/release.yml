@@ -72,7 +72,7 @@ jobs:
       - run: dist build --artifacts=local --tag="$GITHUB_REF_NAME" --target="$TARGET"
       - name: Check the programs in the archives
         run: |
-          for program in efs-csi-controller efs-csi-node efs-csi-operator; do
+          for program in efs-csi-controller efs-csi-node efs-csi-operator kubectl-efs; do
             tar -xzf "target/distrib/$program-$TARGET.tar.gz" -C "$RUNNER_TEMP" --strip-components=1
             .github/scripts/check-glibc "$RUNNER_TEMP/$program"
             "$RUNNER_TEMP/$program" --version

@@ -150,9 +150,11 @@ controller:
   volumes: []
   volumeMounts: []
 
-# The ElasticFileSystem resource. Helm upgrades it, and never deletes it.
+# Our custom resources. Helm upgrades them, and never deletes them.
 crds:
   enabled: true
+  # Also SharedVolume, for a cluster that does not have it from OpenShift's community operator.
+  sharedVolume: false
 
 # Makes file systems, for ElasticFileSystem objects and for classes that ask for one. Its values
 # mean what the controller's do.
@@ -160,6 +162,18 @@ operator:
   enabled: false
   replicaCount: 1
   logLevel: 2
+  # Move EBS volumes between zones. It lets the operator read all pods, and replace PVs.
+  volumeMoves:
+    enabled: false
+    # How long the original volume and the snapshot are kept.
+    retention: 24h
+    # For classes with the annotation efs-csi.io/auto-move: how long a pod waits for an autoscaler,
+    # how long a volume then stays put, and how many volumes move at once.
+    after: 10m
+    cooldown: 24h
+    maxAutomatic: 3
+  # Serve SharedVolume objects. It lets the operator create and delete PVs and claims.
+  sharedVolumes: false
   # Tags for each file system and security group that it makes.
   tags: {}
   extraArgs: []

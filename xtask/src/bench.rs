@@ -1,5 +1,8 @@
 //! `cargo xtask bench`.
 
+use std::path::PathBuf;
+
+use anyhow::Context;
 use clap::Args;
 use efs_lab::is_root;
 use efs_lab::shell::Run;
@@ -7,8 +10,22 @@ use efs_lab::shell::Run;
 use crate::progress::step;
 use crate::{WITHOUT_OPERATOR, cargo};
 
+const WORK: [&str; 6] = ["creates", "throttled", "pods", "claims", "growth", "files"];
+
 #[derive(Args)]
 pub struct Options {
+    /// What to measure; by default all
+    #[arg(value_parser = WORK)]
+    work: Vec<String>,
+    /// A build of aws-efs-csi-driver, to do the same work in the same run
+    #[arg(long, value_name = "PATH")]
+    peer: Option<PathBuf>,
+    /// A build of csi-provisioner, for the peer's claims
+    #[arg(long, value_name = "PATH", requires = "peer")]
+    sidecar: Option<PathBuf>,
+    /// The larger number of claims in `growth`; the smaller is a tenth of it
+    #[arg(long, default_value_t = 10_000, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(10..=10_000))]
+    claims: u32,
     /// How many small files to copy and to purge
     #[arg(long, default_value_t = 20_000, value_name = "COUNT")]
     files: usize,
@@ -16,10 +33,32 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     anyhow::ensure!(is_root(), "the benchmarks mount file systems; run this as root");
+    let mut flags = vec![format!("--claims={}", options.claims)];
+    for (flag, path) in [("peer", &options.peer), ("sidecar", &options.sidecar)] {
+        if let Some(path) = path {
+            let path = path.canonicalize().with_context(|| {
+                format!("--{flag} {}: give the path of a program", path.display())
+            })?;
+            flags.push(format!("--{flag}={}", path.display()));
+        }
+    }
     step("Building for release");
-    cargo(&format!("build --locked --release {WITHOUT_OPERATOR} --bins --bench files")).show()?;
-    step("Copying and purging");
-    cargo(&format!("bench --locked {WITHOUT_OPERATOR} --bench files --"))
-        .arg(options.files.to_string())
-        .show()
+    cargo(&format!(
+        "build --locked --release {WITHOUT_OPERATOR} --bins --bench files --bench scale"
+    ))
+    .show()?;
+    for work in WORK
+        .into_iter()
+        .filter(|it| options.work.is_empty() || options.work.iter().any(|own| own == it))
+    {
+        step(&format!("Measuring {work}"));
+        let bench =
+            |name| cargo(&format!("bench --quiet --locked {WITHOUT_OPERATOR} --bench {name} --"));
+        if work == "files" {
+            bench("files").arg(options.files.to_string()).show()
+        } else {
+            bench("scale").arg(work).args(&flags).show()
+        }?;
+    }
+    Ok(())
 }

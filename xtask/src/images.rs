@@ -10,10 +10,9 @@ use efs_lab::host_architecture;
 use efs_lab::images::{IMAGES, PROGRAMS, Recipe, reference, rust_target};
 use efs_lab::programs::{self, BUILDAH, READELF};
 use efs_lab::shell::{Run, words};
-use serde_json::Value;
 
-use crate::cargo;
 use crate::progress::{detail, step};
+use crate::{cargo, target_dir};
 
 const BUILDERS: [&str; 3] = ["buildah", "podman", "docker"];
 /// Amazon Linux 2023 has glibc 2.34.
@@ -54,11 +53,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         &step,
     )?;
     programs::find(builder)?;
-    let metadata: Value =
-        serde_json::from_str(&cargo("metadata --format-version=1 --no-deps").read()?)?;
-    let target = Path::new(
-        metadata["target_directory"].as_str().context("Cargo names no target directory")?,
-    );
+    let target = &target_dir()?;
     let output = options.output.clone().unwrap_or_else(|| target.join("images"));
 
     for architecture in &options.platforms {

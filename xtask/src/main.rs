@@ -1,18 +1,24 @@
 //! The project's commands. Each does its own set-up.
 
 mod bench;
+mod bundle;
 mod demo;
+mod e2e;
+mod fuzz;
 mod images;
 mod progress;
+mod soak;
 mod test;
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
+use anyhow::Context;
 use clap::Parser;
 use efs_lab::shell::Run;
 
 /// The EC2 SDK takes as long to compile as all the rest.
-const WITHOUT_OPERATOR: &str = "--workspace --exclude=efs-csi-operator --exclude=efs-ec2";
+const WITHOUT_OPERATOR: &str = "--workspace --exclude=efs-csi-operator --exclude=kubectl-efs --exclude=efs-ec2 --exclude=efs-fuzz";
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -23,8 +29,16 @@ enum Task {
     Test(test::Options),
     /// Measure release builds against simulated AWS
     Bench(bench::Options),
+    /// Churn claims in the lab while everything around them fails, and check what is left
+    Soak(soak::Options),
+    /// Fuzz our parsers with libFuzzer
+    Fuzz(fuzz::Options),
+    /// Run the scenarios on a cluster of your own, and clean up
+    E2e(e2e::Options),
     /// Build the images that the chart runs
     Images(images::Options),
+    /// Write the OLM bundle, its catalog, and the manifests that the operator applies
+    Bundle(bundle::Options),
     /// Write docs/reference and the CRDs again from the code
     Docs,
 }
@@ -33,6 +47,9 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
         Task::Bench(options) => bench::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Soak(options) => soak::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Fuzz(options) => fuzz::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::E2e(options) => e2e::run(&options),
         Task::Test(options) => test::run(&options),
         Task::Docs => {
             // The tests that check those pages rewrite them when told to.
@@ -40,6 +57,7 @@ fn main() -> ExitCode {
                 cargo("test --locked --workspace --lib --bins the_reference_is_current");
             tests.env("UPDATE_EXPECT", "1").show().map(|()| ExitCode::SUCCESS)
         }
+        Task::Bundle(options) => bundle::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Images(options) => images::run(&options).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
@@ -59,4 +77,10 @@ fn cargo(line: &str) -> Command {
         cargo.env_remove(name);
     }
     cargo
+}
+
+fn target_dir() -> anyhow::Result<PathBuf> {
+    let metadata: serde_json::Value =
+        serde_json::from_str(&cargo("metadata --format-version=1 --no-deps").read()?)?;
+    Ok(metadata["target_directory"].as_str().context("Cargo names no target directory")?.into())
 }

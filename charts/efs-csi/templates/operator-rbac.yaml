@@ -14,6 +14,29 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  {{- if .sharedVolumes }}
+  - {apiGroups: [aws-efs.managed.openshift.io], resources: [sharedvolumes, sharedvolumes/status], verbs: [list, watch, patch]}
+  - {apiGroups: [efs-csi.io], resources: [driverconfigs], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, delete]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [aws-efs-operator], verbs: [list]}
+  {{- end }}
+  {{- if (.volumeMoves).enabled }}
+  - {apiGroups: [efs-csi.io], resources: [volumemoves], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [efs-csi.io], resources: [volumemoves/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods, events], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: efs-csi-volume-mover
+  labels: {{- include "efs-csi.labelsWith" (list $ (dict "rbac.authorization.k8s.io/aggregate-to-admin" "true")) | nindent 4 }}
+rules:
+  - {apiGroups: [efs-csi.io], resources: [volumemoves], verbs: [get, list, watch, create, update, patch, delete]}
+  {{- end }}
 ---
 {{ include "efs-csi.binding" (list $ . "ClusterRoleBinding" "efs-csi-operator" "ClusterRole" "efs-csi-operator") }}
 ---

@@ -25,7 +25,15 @@ spec:
           {{- include "efs-csi.image" (list $ $.Values.images.operator) | nindent 10 }}
           args:
             - --leader-election
-            {{- $flags := include "efs-csi.flags" (list (list "tags" (include "efs-csi.tags" .tags) "")) }}
+            {{- $flags := include "efs-csi.flags" (list (list "tags" (include "efs-csi.tags" .tags) "") (list "shared-volumes" .sharedVolumes "false")) }}
+            {{- with .volumeMoves }}{{ if .enabled }}
+            {{- $flags = print $flags (include "efs-csi.flags" (list
+              (list "volume-moves" true "")
+              (list "move-retention" .retention "24h")
+              (list "move-after" .after "10m")
+              (list "move-cooldown" .cooldown "24h")
+              (list "max-automatic-moves" .maxAutomatic "3"))) }}
+            {{- end }}{{ end }}
             {{- print $flags (include "efs-csi.commonFlags" (list $alone . 3303)) | trim | nindent 12 }}
           env: {{- include "efs-csi.env" (list $ . $env) | nindent 12 }}
           securityContext:

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use csi_proto::csi::controller_server::ControllerServer;
 use efs_aws::Aws;
+use efs_core::limits::REQUEST_BYTES;
 use efs_core::plan::TagPolicy;
 use efs_host::efs_utils::{EfsUtils, WATCHDOG};
 use efs_runtime::config::{self, Loaded};
@@ -34,7 +35,9 @@ use crate::volumes::{Data, EfsUtilsMounts, Policy, Volumes};
 
 fn main() -> ExitCode {
     let Loaded { settings, warnings } = config::load::<Settings>();
-    process::run(&settings.common.process, &warnings, async |process| run(&settings, process).await)
+    process::run(&settings.common.process, &warnings, async |process| {
+        Box::pin(run(&settings, process)).await
+    })
 }
 
 async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
@@ -46,7 +49,7 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     let kubernetes = if has_cluster { Some(Kubernetes::connect().await?) } else { None };
     let place = Placement::of_this_pod(kubernetes.as_ref().map(|it| &it.client)).await;
     if !settings.data.is_on() {
-        return serve(settings, kubernetes, place, None, &process).await;
+        return Box::pin(serve(settings, kubernetes, place, None, &process)).await;
     }
     let is_debugging = settings.common.process.telemetry.debug_logs;
     let efs_utils =
@@ -74,7 +77,7 @@ async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     });
     let serving = async {
         let _served = served.drop_guard_ref();
-        Ok(serve(settings, kubernetes, place, Some(data), &process).await)
+        Ok(Box::pin(serve(settings, kubernetes, place, Some(data), &process)).await)
     };
     tokio::try_join!(keeping, serving)?.1
 }
@@ -102,7 +105,8 @@ async fn serve(
     let service = ControllerService { volumes: volumes.clone(), creates: creates.clone() };
     let identity =
         Identity { has_topology: true, manifest: BTreeMap::new(), health: process.health.clone() };
-    let routes = Routes::new(identity.into_server()).add_service(ControllerServer::new(service));
+    let routes = Routes::new(identity.into_server())
+        .add_service(ControllerServer::new(service).max_decoding_message_size(REQUEST_BYTES));
     tracing::info!(endpoint = %settings.common.endpoint, "serving");
     process.health.set_ready();
 

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 pub struct VolumeUsers(Mutex<UserIndex>);
 
 #[derive(Default)]
+#[expect(clippy::struct_field_names, reason = "each is named for its key")]
 pub struct UserIndex {
     by_pv: HashMap<String, User>,
     /// Under `None` are those without one.

@@ -1,9 +1,11 @@
-//! The CRD: the types' schema, and the rules that span fields.
+//! The CRDs: the types' schema, and the rules that span fields.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{ElasticFileSystem, READY, SYNCED};
+use crate::{
+    CONFIG_NAME, DriverConfig, ElasticFileSystem, READY, SYNCED, SharedVolume, VolumeMove,
+};
 
 /// With each one's default, where leaving it out and naming that are the same.
 const FIXED: [(&str, &str); 6] = [
@@ -20,7 +22,25 @@ const HAS_FIGURE: &str = "has(self.provisionedThroughputInMibps)";
 const HAS_ARCHIVE: &str =
     "(has(self.lifecyclePolicy) && has(self.lifecyclePolicy.transitionToArchive))";
 
-pub fn definition() -> Value {
+fn driver_config() -> Value {
+    let mut crd = json!(DriverConfig::crd());
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let (rule, message) = (
+        format!("self.metadata.name == '{CONFIG_NAME}'"),
+        format!("only the one called {CONFIG_NAME} is read; use that name"),
+    );
+    schema["x-kubernetes-validations"] = json!([{"rule": rule, "message": message}]);
+    crd
+}
+
+fn volume_move() -> Value {
+    let mut crd = json!(VolumeMove::crd());
+    let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    spec["x-kubernetes-validations"] = json!([{"rule": "self == oldSelf", "message": "a move cannot be changed; delete it, and make another"}]);
+    crd
+}
+
+fn file_system() -> Value {
     let mut crd = json!(ElasticFileSystem::crd());
     let properties = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
     let rules = fixed_fields().chain(combinations());
@@ -91,8 +111,13 @@ fn combinations() -> impl Iterator<Item = (String, String)> {
 
 #[test]
 fn the_reference_is_current() {
-    let yaml = serde_saphyr::to_string(&definition()).unwrap();
-    let file = format!("# Generated from crates/efs-api by `cargo xtask docs`.\n{yaml}");
-    expect_test::expect_file!["../../../charts/efs-csi/files/crds/elasticfilesystems.yaml"]
-        .assert_eq(&file);
+    for crd in [file_system(), driver_config(), volume_move(), json!(SharedVolume::crd())] {
+        let (yaml, name) = (
+            serde_saphyr::to_string(&crd).unwrap(),
+            crd["spec"]["names"]["plural"].as_str().unwrap(),
+        );
+        let file = format!("# Generated from crates/efs-api by `cargo xtask docs`.\n{yaml}");
+        expect_test::expect_file![format!("../../../charts/efs-csi/files/crds/{name}.yaml")]
+            .assert_eq(&file);
+    }
 }

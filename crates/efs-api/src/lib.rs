@@ -1,12 +1,18 @@
 //! The custom resources of `efs-csi.io`. Internal to efs-csi: the Rust types are no stable API.
 
 mod condition;
+#[cfg(test)]
 mod definition;
+mod driver_config;
 mod file_system;
+mod shared_volume;
+mod volume_move;
 
 pub use self::condition::{Condition, READY, SYNCED, is_progress};
-pub use self::definition::definition;
+pub use self::driver_config::{CONFIG_NAME, DriverConfig, DriverConfigSpec, Grant, PodSettings};
 pub use self::file_system::{
     Added, CLASS_UID, ClassTemplate, DeletionPolicy, ElasticFileSystem, FileSystemSpec,
     FileSystemStatus, MountTargetStatus, Setting,
 };
+pub use self::shared_volume::{ClaimReference, SharedVolume, SharedVolumeSpec, SharedVolumeStatus};
+pub use self::volume_move::{MovePhase, MoveSpec, MoveStatus, VolumeMove};

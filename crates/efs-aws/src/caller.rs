@@ -47,11 +47,39 @@ impl Caller {
         Attempt: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + Error + 'static,
     {
+        self.persist(TRANSIENT_RETRIES, action, lane, attempt).await
+    }
+
+    /// For a call that would take effect twice. It is sent again only if it was throttled.
+    pub async fn call_once<T, E, Attempt>(
+        &self,
+        action: &'static str,
+        lane: Lane,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, CloudError>
+    where
+        Attempt: Future<Output = Result<T, SdkError<E>>>,
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        self.persist(0, action, lane, attempt).await
+    }
+
+    async fn persist<T, E, Attempt>(
+        &self,
+        most_retries: u32,
+        action: &'static str,
+        lane: Lane,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, CloudError>
+    where
+        Attempt: Future<Output = Result<T, SdkError<E>>>,
+        E: ProvideErrorMetadata + Error + 'static,
+    {
         let deadline = Instant::now() + PATIENCE;
         let (mut may_have_acted, mut retries) = (false, 0);
         while let Ok(ticket) = timeout_at(deadline, self.pacer.admit(lane)).await {
             let span = tracing::info_span!("aws", otel.name = action, otel.kind = "client");
-            let error = match self.observe(action, attempt()).instrument(span).await {
+            let error = match self.observe(action, Box::pin(attempt())).instrument(span).await {
                 Ok(output) => return Ok(output),
                 Err(error) => error,
             };
@@ -59,7 +87,7 @@ impl Caller {
             may_have_acted |= error.may_have_acted;
             match error.kind {
                 Kind::Throttled if self.paces => self.pacer.throttled(ticket),
-                Kind::Transient | Kind::Throttled if retries < TRANSIENT_RETRIES => {
+                Kind::Transient | Kind::Throttled if retries < most_retries => {
                     retries += 1;
                     sleep(Duration::from_millis(fastrand::u64(25..50) << retries)).await;
                 }

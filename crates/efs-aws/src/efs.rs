@@ -10,6 +10,7 @@ use efs_core::cloud::{
 use efs_core::identity::Identity;
 use efs_core::ids::{AccessPointId, ClientToken, FileSystemId};
 
+use crate::Aws;
 use crate::caller::Caller;
 use crate::errors::{if_found, incomplete, unbuildable, was_found};
 
@@ -21,8 +22,8 @@ const DESCRIBE_MOUNT_TARGETS: &str = "elasticfilesystem:DescribeMountTargets";
 const PAGE_SIZE: i32 = 1000;
 
 pub struct Efs {
-    pub client: aws_sdk_efs::Client,
-    pub caller: Caller,
+    pub(crate) client: aws_sdk_efs::Client,
+    pub(crate) caller: Caller,
 }
 
 /// The SDK has two types with these fields: one for a create's reply and one for a listing.
@@ -48,6 +49,36 @@ macro_rules! access_point {
 }
 
 impl Efs {
+    /// In our own account and region.
+    pub fn new(aws: &Aws) -> Self {
+        Self { client: aws_sdk_efs::Client::new(&aws.config()), caller: aws.caller("efs") }
+    }
+
+    /// What `pick` keeps of each access point that is not on its way out.
+    pub async fn list<T>(
+        &self,
+        file_system: &FileSystemId,
+        lane: Lane,
+        pick: impl Fn(AccessPoint) -> T,
+    ) -> Result<Vec<T>, CloudError> {
+        let request = self.client.describe_access_points().file_system_id(file_system.as_str());
+        let (mut listing, mut next_page) = (Vec::new(), None);
+        loop {
+            let page = request.clone().max_results(PAGE_SIZE).set_next_token(next_page);
+            let page = self.caller.call(DESCRIBE, lane, || page.clone().send()).await?;
+            for found in page.access_points() {
+                let found = access_point!(found).ok_or_else(|| incomplete(DESCRIBE))?;
+                if found.state != LifeCycle::Leaving {
+                    listing.push(pick(found));
+                }
+            }
+            next_page = page.next_token.filter(|token| !token.is_empty());
+            if next_page.is_none() {
+                return Ok(listing);
+            }
+        }
+    }
+
     fn create_request(
         &self,
         new: &NewAccessPoint,
@@ -107,22 +138,7 @@ impl Cloud for Efs {
         file_system: &FileSystemId,
         lane: Lane,
     ) -> Result<Vec<Listed>, CloudError> {
-        let request = self.client.describe_access_points().file_system_id(file_system.as_str());
-        let (mut listing, mut next_page) = (Vec::new(), None);
-        loop {
-            let page = request.clone().max_results(PAGE_SIZE).set_next_token(next_page);
-            let page = self.caller.call(DESCRIBE, lane, || page.clone().send()).await?;
-            for found in page.access_points() {
-                let found = access_point!(found).ok_or_else(|| incomplete(DESCRIBE))?;
-                if found.state != LifeCycle::Leaving {
-                    listing.push(found.listed());
-                }
-            }
-            next_page = page.next_token.filter(|token| !token.is_empty());
-            if next_page.is_none() {
-                return Ok(listing);
-            }
-        }
+        self.list(file_system, lane, |it| it.listed()).await
     }
 
     async fn has_file_system(&self, file_system: &FileSystemId) -> Result<bool, CloudError> {

@@ -1,4 +1,4 @@
-//! File systems themselves, for the operator.
+//! File systems themselves.
 
 mod mount_targets;
 mod policies;
@@ -33,6 +33,22 @@ pub struct Described {
 impl FileSystems {
     pub fn new(aws: &Aws) -> Self {
         Self { client: aws_sdk_efs::Client::new(&aws.config()), caller: aws.caller("efs") }
+    }
+
+    pub async fn all(&self) -> Result<Vec<Described>, CloudError> {
+        const ACTION: &str = "elasticfilesystem:DescribeFileSystems";
+        let (mut all, mut marker) = (Vec::new(), None);
+        loop {
+            let request = self.client.describe_file_systems().set_marker(marker);
+            let page = self.caller.call(ACTION, Lane::Create, || request.clone().send()).await?;
+            all.extend(
+                page.file_systems().iter().filter_map(described).filter(|it| it.state != "deleted"),
+            );
+            marker = page.next_marker.filter(|marker| !marker.is_empty());
+            if marker.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     pub async fn by_id(&self, id: &str) -> Result<Option<Described>, CloudError> {

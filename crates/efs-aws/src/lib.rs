@@ -11,4 +11,5 @@ mod s3_files;
 
 pub use self::caller::{Caller, tolerating};
 pub use self::connect::Aws;
+pub use self::efs::Efs;
 pub use self::file_systems::{Described, FileSystems, Target};

@@ -27,6 +27,7 @@ pub struct Access {
 
 impl Access {
     pub fn parse(secret: &BTreeMap<String, String>) -> Result<Self, BadInput> {
+        crate::limits::check_map("secret's keys and values", secret)?;
         let mut keys = Parameters::secret(secret);
         let arn = keys.optional("awsRoleArn", |text| {
             let is_role = text.starts_with("arn:") && text.contains(":role/");

@@ -12,10 +12,10 @@ use crate::handle::Service;
 use crate::identity::IdentityRule;
 use crate::ids::FileSystemId;
 use crate::input::{BadInput, Parameters};
-use crate::overrides;
 use crate::record::OnDelete;
 use crate::reference::FileSystemName;
 use crate::tags::{self, Tags};
+use crate::{limits, overrides};
 
 const NOT_YET_MADE: &str = "fs-00000000";
 
@@ -70,6 +70,7 @@ impl VolumeClass {
         referenced: Option<FileSystemId>,
         metadata: Option<ClaimMetadata>,
     ) -> Result<Self, BadInput> {
+        limits::check_map("parameters", map)?;
         Self::take_from(&mut Parameters::new(map), referenced, metadata)
     }
 

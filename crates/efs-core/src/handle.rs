@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{AccessPointId, FileSystemId};
 use crate::input::BadInput;
-use crate::path;
+use crate::{limits, path};
 
 /// The AWS service behind a volume.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,6 +39,7 @@ pub struct VolumeHandle {
 
 impl VolumeHandle {
     pub fn parse(text: &str) -> Result<Self, BadInput> {
+        limits::check("number of bytes in the volume handle", text.len(), limits::TEXT_BYTES)?;
         let invalid = |problem: &str| {
             let form = "use fs-ID, fs-ID:/path, fs-ID::fsap-ID or fs-ID:/path:fsap-ID";
             BadInput::value("volume handle", text, format!("{problem}; {form}"))
@@ -67,7 +68,7 @@ impl VolumeHandle {
             service,
             host: host.to_owned(),
             path: path.map(path::clean),
-            access_point: access_point.map(str::to_owned),
+            access_point: access_point.map(str::to_ascii_lowercase),
         })
     }
 

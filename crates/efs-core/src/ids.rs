@@ -9,7 +9,7 @@ use crate::digest::sha256_hex;
 macro_rules! resource_id {
     ($name:ident, $prefix:literal, $arn_kind:literal) => {
         #[doc = concat!("`", $prefix, "` and 8 to 40 lower-case hex digits.")]
-        #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 

@@ -15,12 +15,20 @@ pub enum BadInput {
 
 impl BadInput {
     pub fn value(key: &str, value: &str, allowed: impl Into<String>) -> Self {
-        Self::Value { key: key.into(), value: value.into(), allowed: allowed.into() }
+        Self::Value { key: abridged(key), value: abridged(value), allowed: allowed.into() }
     }
 
     pub fn missing(key: &str, remedy: impl Into<String>) -> Self {
         Self::Missing { key: key.into(), remedy: remedy.into() }
     }
+}
+
+/// An error must fit in an Event, and in a gRPC header.
+fn abridged(text: &str) -> String {
+    const SHOWN: usize = 300;
+    text.char_indices()
+        .nth(SHOWN)
+        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// A map whose keys ignore letter case and whose keys and values ignore surrounding space.

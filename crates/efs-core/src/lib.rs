@@ -14,6 +14,7 @@ pub mod identity;
 pub mod ids;
 pub mod index;
 pub mod input;
+pub mod limits;
 pub mod mount;
 mod overrides;
 pub mod path;

@@ -16,6 +16,7 @@ use crate::digest::sha256_hex;
 use crate::handle::{Service, VolumeHandle};
 use crate::ids::FileSystemId;
 use crate::input::BadInput;
+use crate::limits;
 
 /// The read cache of S3 Files is left off in a container with less memory than this.
 const READ_CACHE_MEMORY: u64 = 30 << 30;
@@ -50,6 +51,12 @@ impl MountSpec {
         node: &NodeFacts,
         warnings: &mut Vec<String>,
     ) -> Result<Self, BadInput> {
+        limits::check_map("volume attributes", request.attributes)?;
+        limits::check(
+            "number of bytes in the mount options",
+            request.options.iter().map(|it| it.len() + 1).sum(),
+            limits::TEXT_BYTES,
+        )?;
         let handle = request.handle;
         let attributes = Attributes::parse(request.attributes, node)?;
         let mut given = MountOptions::parse(request.options, warnings)?;

@@ -8,6 +8,7 @@ use crate::directory::ClaimNames;
 use crate::identity::Identity;
 use crate::ids::ClientToken;
 use crate::input::BadInput;
+use crate::limits;
 use crate::path::RootPath;
 use crate::record::{Record, Stage};
 use crate::tags::{self, Tags};
@@ -48,6 +49,7 @@ impl VolumePlan {
         class: VolumeClass,
         policy: &TagPolicy,
     ) -> Result<Self, BadInput> {
+        limits::check("number of bytes in the name", name.len(), limits::NAME_BYTES)?;
         let reuse = class.reuse_access_point.then(|| Reuse::of(&class.claim)).transpose()?;
         let token = match &reuse {
             Some(reuse) => {

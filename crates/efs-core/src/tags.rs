@@ -26,6 +26,12 @@ pub fn cluster_owner(cluster_id: &str) -> String {
     format!("kubernetes.io/cluster/{cluster_id}")
 }
 
+/// The clusters that some tags name.
+pub fn owners(tags: &Tags) -> impl Iterator<Item = &str> {
+    let marked = tags.keys().filter_map(|key| key.strip_prefix("kubernetes.io/cluster/"));
+    marked.chain(tags.get(CLUSTER_ID).map(String::as_str))
+}
+
 /// Reads `key:value key:value`, where `\` makes the next space, colon or backslash literal.
 pub fn parse_list(text: &str) -> Result<Tags, String> {
     let mut tags = Tags::new();
@@ -47,6 +53,13 @@ pub fn parse_list(text: &str) -> Result<Tags, String> {
     Ok(tags)
 }
 
+/// What [`parse_list`] reads.
+pub fn write_list(tags: &Tags) -> String {
+    let escape = |text: &str| text.replace(' ', r"\ ").replace(':', r"\:");
+    let items = tags.iter().map(|(key, value)| format!("{}:{}", escape(key), escape(value)));
+    items.collect::<Vec<_>>().join(" ")
+}
+
 /// The tags that a class's `tagSpecification_<n>` parameters give a claim.
 pub(crate) fn take_from(parameters: &mut Parameters, claim: &ClaimNames) -> Result<Tags, BadInput> {
     let mut tags = Tags::new();
@@ -66,7 +79,7 @@ pub(crate) fn take_from(parameters: &mut Parameters, claim: &ClaimNames) -> Resu
     Ok(tags)
 }
 
-fn check_users(key: &str, value: &str) -> Result<(), String> {
+pub fn check_users(key: &str, value: &str) -> Result<(), String> {
     check(key, value).map_err(|rule| format!("tag {key:?} with value {value:?}: {rule}"))?;
     if key.starts_with(OUR_PREFIX) {
         return Err(format!("tag {key:?}: the driver sets keys that start with {OUR_PREFIX}"));
@@ -152,10 +165,7 @@ mod tests {
         fn escaped_tags_read_back(
             tags in prop::collection::btree_map("[b-zĺ :/=@]{1,12}", "[a-zĠ :+-]{0,12}", 0..6),
         ) {
-            let escape = |text: &str| text.replace(' ', r"\ ").replace(':', r"\:");
-            let items: Vec<_> =
-                tags.iter().map(|(key, value)| format!("{}:{}", escape(key), escape(value))).collect();
-            prop_assert_eq!(parse_list(&items.join(" ")), Ok(tags));
+            prop_assert_eq!(parse_list(&write_list(&tags)), Ok(tags));
         }
 
         #[test]

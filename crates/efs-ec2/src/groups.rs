@@ -1,14 +1,13 @@
 //! Security groups.
 
 use aws_sdk_ec2::types::{
-    Filter, IpPermission, IpRange, Ipv6Range, PrefixListId, ResourceType, Tag, TagSpecification,
-    UserIdGroupPair,
+    Filter, IpPermission, IpRange, Ipv6Range, PrefixListId, ResourceType, UserIdGroupPair,
 };
 use efs_aws::tolerating;
 use efs_core::cloud::{CloudError, Lane};
 use efs_core::tags::Tags;
 
-use crate::{Ec2, filter, pages};
+use crate::{Ec2, filter, pages, tag_specification};
 
 const NFS_PORT: i32 = 2049;
 
@@ -16,6 +15,8 @@ const NFS_PORT: i32 = 2049;
 pub struct Group {
     pub id: String,
     pub name: String,
+    pub vpc: String,
+    pub tags: Tags,
     /// What it lets in.
     pub rules: Vec<Rule>,
 }
@@ -40,6 +41,14 @@ impl Rule {
 
     pub fn is_nfs_from_a_group(&self) -> bool {
         self.source.starts_with("sg-") && *self == Self::nfs_from(&self.source)
+    }
+
+    pub fn covers_nfs(&self) -> bool {
+        match (self.protocol.as_deref(), self.ports) {
+            (Some("-1"), _) => true,
+            (Some("tcp" | "6"), (Some(from), Some(to))) => (from..=to).contains(&NFS_PORT),
+            _ => false,
+        }
     }
 
     fn split(it: &IpPermission) -> Vec<Self> {
@@ -90,6 +99,11 @@ impl Ec2 {
         self.groups(vec![filter("group-id", ids)]).await
     }
 
+    /// Those that have any of them.
+    pub async fn groups_with_tag_keys(&self, keys: &[String]) -> Result<Vec<Group>, CloudError> {
+        self.groups(vec![filter("tag-key", keys)]).await
+    }
+
     async fn groups(&self, filters: Vec<Filter>) -> Result<Vec<Group>, CloudError> {
         let pages = pages!(
             self,
@@ -97,9 +111,17 @@ impl Ec2 {
             self.client.describe_security_groups().set_filters(Some(filters.clone()))
         );
         let groups =
-            pages.into_iter().flat_map(|it| it.security_groups).flatten().filter_map(|it| {
+            pages.into_iter().filter_map(|it| it.security_groups).flatten().filter_map(|it| {
                 let rules = it.ip_permissions().iter().flat_map(Rule::split).collect();
-                Some(Group { id: it.group_id?, name: it.group_name?, rules })
+                let tags =
+                    it.tags.into_iter().flatten().filter_map(|it| it.key.zip(it.value)).collect();
+                Some(Group {
+                    id: it.group_id?,
+                    name: it.group_name?,
+                    vpc: it.vpc_id.unwrap_or_default(),
+                    tags,
+                    rules,
+                })
             });
         Ok(groups.collect())
     }
@@ -112,19 +134,21 @@ impl Ec2 {
         description: &str,
         tags: &Tags,
     ) -> Result<Option<Group>, CloudError> {
-        let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
-        let tags = TagSpecification::builder()
-            .resource_type(ResourceType::SecurityGroup)
-            .set_tags(Some(tags.collect()));
         let request = (self.client.create_security_group())
             .vpc_id(vpc)
             .group_name(name)
             .description(description)
-            .tag_specifications(tags.build());
+            .tag_specifications(tag_specification(ResourceType::SecurityGroup, tags));
         let reply =
             self.caller.call("ec2:CreateSecurityGroup", Lane::Create, || request.clone().send());
         let id = tolerating("InvalidGroup.Duplicate", reply.await)?.and_then(|it| it.group_id);
-        Ok(id.map(|id| Group { id, name: name.into(), rules: Vec::new() }))
+        Ok(id.map(|id| Group {
+            id,
+            name: name.into(),
+            vpc: vpc.into(),
+            tags: tags.clone(),
+            rules: Vec::new(),
+        }))
     }
 
     /// One rule to a call, since a duplicate may fail a whole batch.

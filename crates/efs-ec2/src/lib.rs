@@ -2,12 +2,15 @@
 //!
 //! Reads use filters and not ids, since one unknown id would fail a whole call.
 
+mod ebs;
 mod groups;
 mod placement;
 
-use aws_sdk_ec2::types::Filter;
+use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use efs_aws::{Aws, Caller};
+use efs_core::tags::Tags;
 
+pub use self::ebs::{Match, Snapshot, Volume, Zone};
 pub use self::groups::{Group, Rule};
 pub use self::placement::{Instance, Subnet};
 
@@ -24,6 +27,11 @@ impl Ec2 {
 
 fn filter(name: &str, values: &[String]) -> Filter {
     Filter::builder().name(name).set_values(Some(values.to_vec())).build()
+}
+
+fn tag_specification(kind: ResourceType, tags: &Tags) -> TagSpecification {
+    let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+    TagSpecification::builder().resource_type(kind).set_tags(Some(tags.collect())).build()
 }
 
 /// All the pages of a listing.

@@ -36,9 +36,9 @@ impl Ec2 {
                 "ec2:DescribeInstances",
                 self.client.describe_instances().filters(filter("instance-id", ids))
             );
-            let reservations = pages.into_iter().flat_map(|it| it.reservations).flatten();
+            let reservations = pages.into_iter().filter_map(|it| it.reservations).flatten();
             instances
-                .extend(reservations.flat_map(|it| it.instances).flatten().filter_map(instance));
+                .extend(reservations.filter_map(|it| it.instances).flatten().filter_map(instance));
         }
         Ok(instances)
     }
@@ -58,7 +58,7 @@ impl Ec2 {
             "ec2:DescribeSubnets",
             self.client.describe_subnets().filters(filter.clone())
         );
-        let subnets = pages.into_iter().flat_map(|it| it.subnets).flatten();
+        let subnets = pages.into_iter().filter_map(|it| it.subnets).flatten();
         let subnet = |it: aws_sdk_ec2::types::Subnet| {
             Some(Subnet {
                 id: it.subnet_id?,

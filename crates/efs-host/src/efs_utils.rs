@@ -1,6 +1,6 @@
 //! efs-utils in this container: its configuration, its watchdog, and the mounts that it makes.
 
-mod conf;
+pub mod conf;
 mod files;
 mod keeper;
 mod key;

@@ -19,7 +19,7 @@ pub fn read() -> io::Result<Vec<MountEntry>> {
     Ok(lines.filter(|line| seen.insert(*line)).filter_map(parse).collect())
 }
 
-fn parse(line: &[u8]) -> Option<MountEntry> {
+pub fn parse(line: &[u8]) -> Option<MountEntry> {
     let mut fields = line.split(|&byte| byte == b' ').skip(2);
     let (device, root, point) = (fields.next()?, fields.next()?, fields.next()?);
     // The kernel leaves NFS's own port unsaid.

@@ -7,11 +7,14 @@ mod incumbent;
 mod manual;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, Parser, value_parser};
 use efs_core::input::{nearest, parse_bool};
+use efs_core::limits::CONFIG_BYTES;
 use figment::Figment;
 use figment::providers::{Format, Yaml};
 use figment::value::Value;
@@ -68,7 +71,9 @@ fn load_from<T: Parser>(
     let mut sources = BTreeMap::new();
     let mut warnings = Vec::new();
     if let Some(file) = &file {
-        layers = layers.merge(Yaml::file_exact(file));
+        let text =
+            read(file).map_err(|error| invalid(&file.display().to_string(), &error.to_string()))?;
+        layers = layers.merge(Yaml::string(&text));
     }
     for (variable, value) in variables {
         let Some(name) = variable.strip_prefix(PREFIX) else { continue };
@@ -99,6 +104,17 @@ fn load_from<T: Parser>(
     let matches = command.clone().try_get_matches_from(arguments)?;
     warnings.extend(incumbent::warnings(&command, &matches));
     Ok(Loaded { settings: T::from_arg_matches(&matches)?, warnings })
+}
+
+fn read(file: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(file)?.take(CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > CONFIG_BYTES {
+        return Err(io::Error::other(format!(
+            "it has over {CONFIG_BYTES} bytes; name a file of settings"
+        )));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as that"))
 }
 
 /// The program's flags, with `--config`, and with booleans as Go has them: bare or `=value`.
@@ -189,6 +205,11 @@ mod tests {
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
         load_from(line.split_whitespace().map(Into::into).collect(), variables.collect())
             .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        assert!(load("", &[], "--config=/dev/zero").unwrap_err().contains("over 1048576 bytes"));
     }
 
     #[rstest]

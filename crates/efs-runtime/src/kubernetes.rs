@@ -5,8 +5,8 @@ mod survey;
 use std::error::Error;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client, Config};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::{Api, Client, Config, ResourceExt};
 
 pub use self::survey::Survey;
 
@@ -49,6 +49,16 @@ pub async fn cluster_id(client: &Client) -> Result<String, kube::Error> {
         .metadata
         .uid
         .unwrap_or_default())
+}
+
+/// The names of a pod's claims.
+pub fn claims_of(pod: &Pod) -> Vec<String> {
+    let volumes = pod.spec.iter().flat_map(|it| it.volumes.iter().flatten());
+    let claims = volumes.filter_map(|volume| match &volume.persistent_volume_claim {
+        Some(source) => Some(source.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
+    });
+    claims.collect()
 }
 
 /// The HTTP status, if the API server answered.

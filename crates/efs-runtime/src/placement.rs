@@ -33,7 +33,7 @@ impl Placement {
             match Self::read(client, &node).await {
                 Ok(read) => place = read,
                 Err(error) => {
-                    tracing::warn!(error, "cannot learn the region and zone from the node")
+                    tracing::warn!(error, "cannot learn the region and zone from the node");
                 }
             }
         }

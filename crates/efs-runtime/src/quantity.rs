@@ -7,12 +7,21 @@ const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
 /// Rounds up, as Kubernetes does: a PV smaller than its claim would never bind.
-pub fn to_bytes(Quantity(text): &Quantity) -> Option<i64> {
+pub fn to_bytes(quantity: &Quantity) -> Option<i64> {
+    scaled(quantity, 1)?.try_into().ok()
+}
+
+/// Fine enough for CPUs.
+pub fn to_thousandths(quantity: &Quantity) -> Option<i128> {
+    scaled(quantity, 1000)?.try_into().ok()
+}
+
+fn scaled(Quantity(text): &Quantity, factor: u128) -> Option<u128> {
     let text = text.trim_start_matches('+');
     let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let decimal = text.strip_suffix(suffix)?;
     let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
-    let number: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let number = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(factor)?;
     let position = |units: &[&str]| (0..).zip(units).find(|(_, it)| **it == suffix).map(|it| it.0);
     let (base, exponent): (u128, i32) = match (position(&BINARY), position(&DECIMAL)) {
         (Some(power), _) => (1024, power),
@@ -21,7 +30,7 @@ pub fn to_bytes(Quantity(text): &Quantity) -> Option<i64> {
     };
     let scale = base.checked_pow(exponent.unsigned_abs())?;
     let bytes = if exponent < 0 { number.div_ceil(scale) } else { number.checked_mul(scale)? };
-    bytes.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?).try_into().ok()
+    Some(bytes.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?))
 }
 
 /// In the largest binary unit that leaves a whole number.

@@ -5,6 +5,7 @@ mod scrape;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -17,13 +18,15 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{FilterExt, Targets, dynamic_filter_fn};
 use tracing_subscriber::prelude::*;
 
 pub(crate) use self::rpc::observed;
 
 /// What all of our crates' names start with.
 const OURS: &str = "efs_";
+
+static VERBOSITY: AtomicU8 = AtomicU8::new(0);
 
 #[derive(Debug, Clone, Args)]
 pub struct TelemetrySettings {
@@ -45,6 +48,12 @@ pub struct TelemetrySettings {
     /// The key of that certificate
     #[arg(long, default_value = "", value_name = "FILE", value_parser = any_path)]
     metrics_key_file: PathBuf,
+    /// The oldest TLS that /metrics accepts
+    #[arg(long, default_value = "1.2", value_parser = ["1.2", "1.3"], value_name = "VERSION")]
+    metrics_tls_min_version: String,
+    /// The only TLS 1.2 ciphers that it accepts, by OpenSSL's names, with commas between
+    #[arg(long, default_value = "", value_name = "NAMES")]
+    metrics_tls_ciphers: String,
 }
 
 impl TelemetrySettings {
@@ -129,20 +138,29 @@ fn traces() -> Result<Option<SdkTracerProvider>, Box<dyn std::error::Error>> {
     Ok(Some(provider.with_batch_exporter(exporter.build()?).build()))
 }
 
-fn subscribe(settings: &TelemetrySettings, traces: Option<&SdkTracerProvider>) {
-    let level = match settings.v {
-        _ if settings.debug_logs => Level::DEBUG,
+/// As `--v` does.
+pub fn set_verbosity(verbosity: u8) {
+    VERBOSITY.store(verbosity, Ordering::Relaxed);
+}
+
+fn level() -> Level {
+    match VERBOSITY.load(Ordering::Relaxed) {
         0 => Level::WARN,
         1..=3 => Level::INFO,
         _ => Level::DEBUG,
-    };
+    }
+}
+
+fn subscribe(settings: &TelemetrySettings, traces: Option<&SdkTracerProvider>) {
+    set_verbosity(if settings.debug_logs { u8::MAX } else { settings.v });
     let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
     let logs = match settings.log_format {
         LogFormat::Text => logs.with_target(false).boxed(),
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
     };
     // Libraries stay at warnings: below that they print requests, which hold secrets.
-    let logs = logs.with_filter(Targets::new().with_default(Level::WARN).with_target(OURS, level));
+    let targets = Targets::new().with_default(Level::WARN).with_target(OURS, Level::DEBUG);
+    let logs = logs.with_filter(targets.and(dynamic_filter_fn(|it, _| *it.level() <= level())));
     let spans = traces.map(|provider| {
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("efs-csi"));
         layer.with_filter(Targets::new().with_target(OURS, Level::INFO))

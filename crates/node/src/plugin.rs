@@ -103,7 +103,9 @@ async fn serve(
         meters,
         operations: operations.clone(),
     };
-    let routes = Routes::new(identity.into_server()).add_service(NodeServer::new(service));
+    let routes = Routes::new(identity.into_server()).add_service(
+        NodeServer::new(service).max_decoding_message_size(efs_core::limits::REQUEST_BYTES),
+    );
     tracing::info!(endpoint = %settings.common.endpoint, "serving");
 
     let lifts_taint =

@@ -1,9 +1,12 @@
 //! `efs-csi-operator`: makes what the driver needs in AWS, and keeps it so.
 
+mod driver;
 mod file_systems;
 mod fleet;
+mod moves;
 mod problem;
 mod settings;
+mod shared_volumes;
 mod volumes;
 
 use std::process::ExitCode;
@@ -19,23 +22,45 @@ use efs_runtime::process::{self, Process};
 use crate::settings::Settings;
 
 const LEASE: &str = "efs-csi-operator";
+/// It shares a namespace with the operator that it runs for file systems.
+const DRIVER_LEASE: &str = "efs-csi-driver-operator";
 
 fn main() -> ExitCode {
     let Loaded { settings, warnings } = config::load::<Settings>();
-    process::run(&settings.process, &warnings, async |process| run(&settings, process).await)
+    process::run(&settings.process, &warnings, async |process| {
+        Box::pin(run(&settings, process)).await
+    })
 }
 
 async fn run(settings: &Settings, process: Process) -> anyhow::Result<()> {
     let kubernetes = Kubernetes::connect().await?;
+    let (client, stop) = (&kubernetes.client, &process.stop);
+    let shared_volumes = async {
+        if settings.shared_volumes {
+            shared_volumes::run(&kubernetes, settings.timing, &process).await;
+        }
+    };
+    if settings.driver.manage_driver {
+        process.health.set_ready();
+        let driver = driver::run(client, &settings.driver, settings.timing, stop);
+        let work = Box::pin(async { tokio::join!(driver, shared_volumes).0 });
+        return Ok(leadership::lead(client, DRIVER_LEASE, &settings.election, stop, work).await?);
+    }
     let cluster_id = match &settings.cluster_id {
         Some(id) => id.clone(),
-        None => cluster_id(&kubernetes.client)
-            .await
-            .context("cannot learn the cluster's id; set --cluster-id")?,
+        None => {
+            cluster_id(client).await.context("cannot learn the cluster's id; set --cluster-id")?
+        }
     };
-    let region = Placement::of_this_pod(Some(&kubernetes.client)).await.region;
+    let region = Placement::of_this_pod(Some(client)).await.region;
     let aws = Aws::from_environment(region, true).await.map_err(anyhow::Error::msg)?;
     process.health.set_ready();
-    let work = file_systems::run(&kubernetes, &aws, cluster_id, settings, &process);
-    Ok(leadership::lead(&kubernetes.client, LEASE, &settings.election, &process.stop, work).await?)
+    let file_systems = file_systems::run(&kubernetes, &aws, cluster_id, settings, &process);
+    let moves = async {
+        if settings.moves.volume_moves {
+            moves::run(&kubernetes, &aws, settings.moves, settings.timing, &process).await;
+        }
+    };
+    let work = Box::pin(async { tokio::join!(file_systems, shared_volumes, moves).0 });
+    Ok(leadership::lead(client, LEASE, &settings.election, stop, work).await?)
 }

@@ -59,7 +59,11 @@ impl From<CloudError> for Problem {
                 "Rejected",
                 "check kmsKeyId and availabilityZone, and make the object again with right ones",
             ),
-            (Kind::Rejected, _) => ("Rejected", "correct the spec"),
+            (Kind::Rejected, _)
+                if !error.action.ends_with("Volume") && !error.action.ends_with("Snapshot") =>
+            {
+                ("Rejected", "correct the spec")
+            }
             _ => ("AwsError", "it will be tried again"),
         };
         Self::new(reason, format!("{error}; {remedy}"))

@@ -26,11 +26,77 @@ pub struct Settings {
     pub worker_threads: NonZeroU16,
     #[command(flatten)]
     pub timing: Timing,
+    /// Serve `SharedVolume` objects, once their CRD exists
+    #[arg(long)]
+    pub shared_volumes: bool,
+    #[command(flatten)]
+    pub moves: MoveSettings,
+    #[command(flatten)]
+    pub driver: DriverSettings,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct MoveSettings {
+    /// Serve `VolumeMove` objects, and explain pods that their volumes' zone has stranded
+    #[arg(long)]
+    pub volume_moves: bool,
+    /// How long the original volume and the snapshot are kept after a move
+    #[arg(long, default_value = "24h", value_name = "DURATION")]
+    pub move_retention: humantime::Duration,
+    /// How long a stranded pod waits for an autoscaler before an automatic move
+    #[arg(long, default_value = "10m", value_name = "DURATION")]
+    pub move_after: humantime::Duration,
+    /// Time after a volume's move in which it makes no automatic one
+    #[arg(long, default_value = "24h", value_name = "DURATION")]
+    pub move_cooldown: humantime::Duration,
+    /// How many automatic moves run at once. One pod's volumes always go together
+    #[arg(long, default_value = "3", value_name = "COUNT")]
+    pub max_automatic_moves: NonZeroU16,
+}
+
+#[derive(Debug, Args)]
+pub struct DriverSettings {
+    /// On OpenShift: run the driver as its `ClusterCSIDriver` asks, and call no AWS API
+    #[arg(long)]
+    pub manage_driver: bool,
+    /// The image of the controller and the node plugin
+    #[arg(
+        long,
+        env = "RELATED_IMAGE_DRIVER",
+        value_name = "IMAGE",
+        required_if_eq("manage_driver", "true")
+    )]
+    pub driver_image: Option<String>,
+    /// The image with efs-utils
+    #[arg(
+        long,
+        env = "RELATED_IMAGE_MOUNTER",
+        value_name = "IMAGE",
+        required_if_eq("manage_driver", "true")
+    )]
+    pub mounter_image: Option<String>,
+    /// This program's image
+    #[arg(
+        long,
+        env = "RELATED_IMAGE_OPERATOR",
+        value_name = "IMAGE",
+        required_if_eq("manage_driver", "true")
+    )]
+    pub operator_image: Option<String>,
+    /// The controller's IAM role, on a cluster with STS
+    #[arg(long, env = "ROLEARN", value_name = "ARN")]
+    pub role_arn: Option<String>,
+    /// The nodes' role there, if they need one
+    #[arg(long, env = "NODE_ROLEARN", value_name = "ARN")]
+    pub node_role_arn: Option<String>,
+    /// The role there for making file systems
+    #[arg(long, env = "FILE_SYSTEMS_ROLEARN", value_name = "ARN")]
+    pub file_systems_role_arn: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Args)]
 pub struct Timing {
-    /// Time between looks at something that AWS is making or removing
+    /// Time between looks at something that is being made or removed
     #[arg(long, default_value = "5s", value_name = "DURATION")]
     pub poll_interval: humantime::Duration,
     /// Time between looks for drift

@@ -1,10 +1,10 @@
-//! All PVs, read afresh before anything is taken from under them.
+//! Who uses which volume, read afresh before anything is taken from under them.
 
 use efs_core::DRIVER_NAME;
 use efs_core::handle::VolumeHandle;
 use efs_core::ids::FileSystemId;
 use efs_runtime::kubernetes::Survey;
-use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use kube::{Client, ResourceExt};
 
 /// A PV of this driver, or a plain NFS one.
@@ -30,4 +30,11 @@ pub fn survey(client: Client) -> Survey<PersistentVolume, Volume> {
             is_released && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete");
         Some(Volume { name: pv.name_any(), file_system, nfs_server, is_due_for_deletion })
     })
+}
+
+/// Whether it has a node and has not ended, and so may have mounts.
+pub fn is_placed(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
+    pod.spec.as_ref().is_some_and(|it| it.node_name.is_some())
+        && !matches!(phase, Some("Succeeded" | "Failed"))
 }

@@ -60,24 +60,35 @@ impl Lab {
         self.with_service_account("efs-csi-operator", None)
     }
 
-    fn with_service_account(
+    pub fn with_service_account(
         &self,
         program: &str,
         api_server: Option<&str>,
     ) -> anyhow::Result<Command> {
+        let account = format!("{program}-sa -n {DRIVER_NAMESPACE}");
+        let mut command = self.command_as(program, &account, api_server)?;
+        command
+            .envs(efs_sim::sdk_environment(self.simulator))
+            .env("POD_NAMESPACE", DRIVER_NAMESPACE);
+        Ok(command)
+    }
+
+    /// One of our programs, with only the rights of a ServiceAccount, named as kubectl would have it.
+    pub fn command_as(
+        &self,
+        program: &str,
+        account: &str,
+        api_server: Option<&str>,
+    ) -> anyhow::Result<Command> {
         let real = self.kubectl("config view --output=jsonpath={.clusters[0].cluster.server}")?;
-        let token = self
-            .kubectl(&format!("create token {program}-sa -n {DRIVER_NAMESPACE} --duration=48h"))?;
+        let token = self.kubectl(&format!("create token {account} --duration=48h"))?;
         let file = self.directory().join(format!("{program}-{:08x}.kubeconfig", fastrand::u32(..)));
         fs::write(
             &file,
             kubeconfig(api_server.unwrap_or(&real), &self.directory().join("pki/ca.crt"), &token),
         )?;
         let mut command = self.command(built(program)?);
-        command
-            .envs(efs_sim::sdk_environment(self.simulator))
-            .env("KUBECONFIG", file)
-            .env("POD_NAMESPACE", DRIVER_NAMESPACE);
+        command.env("KUBECONFIG", file);
         Ok(command)
     }
 
@@ -137,6 +148,10 @@ impl Driver {
             .child
             .iter()
             .try_for_each(|child| kill_process(Pid::from_child(child), Signal::TERM))?)
+    }
+
+    pub fn kill(&mut self) -> anyhow::Result<()> {
+        Ok(self.child.iter_mut().try_for_each(|child| child.kill().and(child.wait()).map(drop))?)
     }
 
     /// Whether it succeeded, once it has exited.

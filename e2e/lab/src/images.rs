@@ -8,20 +8,22 @@ use crate::shell::Run;
 use crate::{repository, sbom};
 
 pub const OPERATOR: &str = "efs-csi-operator";
+pub const MUST_GATHER: &str = "efs-csi-must-gather";
 
-/// The programs in the images.
-pub const PROGRAMS: [&str; 3] = ["efs-csi-controller", "efs-csi-node", OPERATOR];
+/// The programs in the images. The demo builds only the first two.
+pub const PROGRAMS: [&str; 4] = ["efs-csi-controller", "efs-csi-node", OPERATOR, "kubectl-efs"];
 
 /// Each image's name, and its stage in the Containerfile.
-pub const IMAGES: [(&str, &str); 4] = [
+pub const IMAGES: [(&str, &str); 5] = [
     ("efs-csi-efs-utils", "efs-utils"),
     ("efs-csi-mounter", "mounter"),
     ("efs-csi", "slim"),
     (OPERATOR, "operator"),
+    (MUST_GATHER, "must-gather"),
 ];
 
 pub struct Recipe<'a> {
-    /// Where [`PROGRAMS`] are. Without the operator, its image is left out.
+    /// Where [`PROGRAMS`] are. An image whose program is not there is left out.
     pub programs: &'a Path,
     /// `amd64` or `arm64`.
     pub architecture: &'a str,
@@ -42,21 +44,29 @@ pub fn reference(registry: &str, name: &str, tag: &str) -> String {
     format!("{}/{name}:{tag}", registry.trim_end_matches('/'))
 }
 
-impl Recipe<'_> {
-    fn is_wanted(&self, name: &str) -> bool {
-        name != OPERATOR || self.programs.join(OPERATOR).exists()
+fn programs_in(stage: &str) -> &'static [&'static str] {
+    match stage {
+        "efs-utils" => &[],
+        "operator" => &PROGRAMS[2..3],
+        "must-gather" => &PROGRAMS[3..],
+        _ => &PROGRAMS[..2],
     }
+}
 
+impl Recipe<'_> {
     pub fn images(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        IMAGES.into_iter().filter(|(name, _)| self.is_wanted(name))
+        IMAGES.into_iter().filter(|(_, stage)| {
+            programs_in(stage).iter().all(|it| self.programs.join(it).exists())
+        })
     }
 
     /// `builder` gives the `build` command of buildah, podman or docker.
     pub fn build(&self, builder: impl Fn() -> Command) -> anyhow::Result<()> {
         let (context, packages) = (tempfile::tempdir()?, tempfile::tempdir()?);
-        for program in PROGRAMS.into_iter().filter(|it| self.is_wanted(it)) {
+        for program in PROGRAMS.into_iter().filter(|it| self.programs.join(it).exists()) {
             fs::copy(self.programs.join(program), context.path().join(program))?;
         }
+        fs::copy(repository().join("images/list-packages"), context.path().join("list-packages"))?;
         let arguments =
             [("BASE_IMAGE", self.base_image), ("EFS_UTILS_PACKAGE", self.efs_utils_package)];
         let arguments =
@@ -82,12 +92,14 @@ impl Recipe<'_> {
 
         fs::create_dir_all(self.output)?;
         for (name, stage) in self.images() {
-            let (base, programs) = match stage {
-                "efs-utils" => (stage, &[][..]),
-                "mounter" => ("efs-utils", &PROGRAMS[..2]),
-                "slim" => (stage, &PROGRAMS[..2]),
-                _ => ("slim", &PROGRAMS[2..]),
-            };
+            let (programs, base) = (
+                programs_in(stage),
+                match stage {
+                    "efs-utils" | "mounter" => "efs-utils",
+                    "must-gather" => stage,
+                    _ => "slim",
+                },
+            );
             let system = fs::read_to_string(packages.path().join(base))?;
             let crates = &sbom::crates(programs, &rust_target(self.architecture))?;
             let document =

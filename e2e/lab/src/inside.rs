@@ -18,6 +18,9 @@ use crate::layout::built;
 use crate::shell::{Run, words};
 use crate::{FILE_SYSTEM, NODES, Tier, is_root};
 
+/// A file of this name in the lab's directory asks for that, and goes once it is done.
+pub const RESTART_API_SERVER: &str = "restart-api-server";
+
 pub fn run(lab: &Path, tier: Tier) -> anyhow::Result<()> {
     let network = Network::set_up()?;
     let mut daemons = Daemons::new(lab.join("logs"))?;
@@ -25,9 +28,10 @@ pub fn run(lab: &Path, tier: Tier) -> anyhow::Result<()> {
     if tier != Tier::Cluster && is_root() {
         install_mount_helper(lab)?;
     }
+    let mut api_server = None;
     if tier != Tier::Mounts {
         println!("step Starting etcd, the API server, the controller manager and the scheduler");
-        control_plane::start(lab, &network, &mut daemons)?;
+        api_server = Some(control_plane::start(lab, tier, &network, &mut daemons)?);
     }
     if tier == Tier::Cluster {
         println!("step Starting two nodes in two zones");
@@ -46,6 +50,11 @@ pub fn run(lab: &Path, tier: Tier) -> anyhow::Result<()> {
     println!("ready {simulator}");
     loop {
         daemons.check()?;
+        if let Some(command) = api_server.as_mut().filter(|_| lab.join(RESTART_API_SERVER).exists())
+        {
+            control_plane::start_api_server(lab, command, &mut daemons)?;
+            fs::remove_file(lab.join(RESTART_API_SERVER))?;
+        }
         std::thread::sleep(std::time::Duration::from_millis(500));
     }
 }

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
@@ -12,12 +13,12 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use serde_json::Value;
 
+use crate::inside::RESTART_API_SERVER;
 use crate::inside::node::RESTART_KUBELET;
 use crate::layout::built;
-use crate::shell::Run;
-use crate::{Tier, is_root, lab_images, programs, warden};
+use crate::shell::wait_until;
+use crate::{Cluster, Tier, is_root, lab_images, programs, warden};
 
 /// Dropping it removes the lab, and so does the death of this process.
 pub struct Lab {
@@ -26,6 +27,15 @@ pub struct Lab {
     /// The first process in the lab's namespaces, and the leader of its process group.
     process: i32,
     pub(crate) simulator: SocketAddr,
+    cluster: Cluster,
+}
+
+impl Deref for Lab {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
 }
 
 /// A lab's network namespace.
@@ -96,7 +106,15 @@ impl Lab {
                 Some(("process", id)) => process = id.parse()?,
                 Some(("step", step)) => progress(step),
                 Some(("ready", at)) => {
-                    return Ok(Self { directory, warden, process, simulator: at.parse()? });
+                    let home = directory.clone();
+                    let cluster = Cluster::new(move || enter(process, &home, "kubectl".as_ref()));
+                    return Ok(Self {
+                        directory,
+                        warden,
+                        process,
+                        simulator: at.parse()?,
+                        cluster,
+                    });
                 }
                 _ => {}
             }
@@ -121,9 +139,14 @@ impl Lab {
 
     /// A non-blocking socket on the lab's loopback, for a server that a test provides.
     pub fn listen(&self) -> anyhow::Result<TcpListener> {
+        self.listen_on(Ipv4Addr::LOCALHOST.into())
+    }
+
+    /// Pods can reach the address that the simulator has.
+    pub fn listen_on(&self, address: IpAddr) -> anyhow::Result<TcpListener> {
         let network = self.network()?;
         let binding = std::thread::spawn(move || {
-            network.enter().and_then(|()| TcpListener::bind("127.0.0.1:0"))
+            network.enter().and_then(|()| TcpListener::bind((address, 0)))
         });
         let listener = binding.join().ok().context("cannot enter the lab's network")??;
         listener.set_nonblocking(true)?;
@@ -133,51 +156,22 @@ impl Lab {
     /// A command that runs in the lab's namespaces as the cluster's administrator, with none of
     /// the user's environment, and dies with the lab.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(if is_root() { "nsenter" } else { "env" });
-        if is_root() {
-            command.args(["--net", "--mount", "--target", &self.process.to_string()]);
-        }
-        command.arg(program).process_group(self.process).env_clear();
-        command
-            .env("PATH", programs::search_path().unwrap_or_default())
-            .env("HOME", &self.directory);
-        command.env("KUBECONFIG", self.directory.join("admin.kubeconfig"));
-        command
-    }
-
-    /// Runs kubectl with the words of `line`.
-    pub fn kubectl(&self, line: &str) -> anyhow::Result<String> {
-        self.command("kubectl").args(line.split_whitespace()).read()
-    }
-
-    /// Applies YAML or JSON.
-    pub fn apply(&self, manifest: &(impl ToString + ?Sized)) -> anyhow::Result<()> {
-        let flags = ["apply", "--server-side", "--force-conflicts", "--filename=-"];
-        self.command("kubectl").args(flags).read_with(&manifest.to_string()).map(drop)
-    }
-
-    /// What `kubectl get` finds, or null.
-    pub fn get(&self, what: &str) -> anyhow::Result<Value> {
-        let found = self.kubectl(&format!("get {what} --ignore-not-found --output=json"))?;
-        Ok(if found.is_empty() { Value::Null } else { serde_json::from_str(&found)? })
-    }
-
-    /// Runs a shell script in a pod, named as kubectl would have it.
-    pub fn exec(&self, pod: &str, script: &str) -> anyhow::Result<String> {
-        self.command("kubectl")
-            .arg("exec")
-            .args(pod.split(' '))
-            .args(["--", "sh", "-c", script])
-            .read()
+        enter(self.process, &self.directory, program.as_ref())
     }
 
     pub fn restart_kubelet(&self, node: &str) -> anyhow::Result<()> {
         Ok(fs::write(self.directory.join(node).join(RESTART_KUBELET), "")?)
     }
 
-    /// Leaves the lab running, with `kubectl`, `helm` and `curl` for it in `bin/`. Returns the id
-    /// of the process that, on SIGTERM, removes it.
-    pub fn keep(mut self) -> anyhow::Result<u32> {
+    /// Kills it, and returns once another is ready.
+    pub fn restart_api_server(&self) -> anyhow::Result<()> {
+        let request = self.directory.join(RESTART_API_SERVER);
+        fs::write(&request, "")?;
+        wait_until("the API server", || Ok(!request.exists()))
+    }
+
+    /// Returns a directory with `kubectl`, `helm` and `curl` for use from outside the lab.
+    pub fn write_tools(&self) -> anyhow::Result<PathBuf> {
         let bin = self.directory.join("bin");
         fs::create_dir(&bin)?;
         let enter = if is_root() {
@@ -194,8 +188,25 @@ impl Lab {
             fs::write(bin.join(name), script)?;
             fs::set_permissions(bin.join(name), Permissions::from_mode(0o755))?;
         }
+        Ok(bin)
+    }
+
+    /// Leaves the lab running, with its tools. Returns the id of the process that, on SIGTERM, removes it.
+    pub fn keep(mut self) -> anyhow::Result<u32> {
+        self.write_tools()?;
         let mut warden = self.warden.0.take().context("the lab has stopped")?;
         warden.stdin.take().context("no stdin")?.write_all(warden::KEEP.as_bytes())?;
         Ok(warden.id())
     }
+}
+
+fn enter(process: i32, directory: &Path, program: &OsStr) -> Command {
+    let mut command = Command::new(if is_root() { "nsenter" } else { "env" });
+    if is_root() {
+        command.args(["--net", "--mount", "--target", &process.to_string()]);
+    }
+    command.arg(program).process_group(process).env_clear();
+    command.env("PATH", programs::search_path().unwrap_or_default()).env("HOME", directory);
+    command.env("KUBECONFIG", directory.join("admin.kubeconfig"));
+    command
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Context;
 
-use crate::images::{OPERATOR, PROGRAMS, Recipe, reference};
+use crate::images::{PROGRAMS, Recipe, reference};
 use crate::layout::{build_dir, built};
 use crate::shell::{Run, words};
 use crate::{host_architecture, repository};
@@ -14,9 +14,9 @@ use crate::{host_architecture, repository};
 /// Busybox, for pods that use volumes.
 pub const WORKLOAD_IMAGE: &str = "localhost/efs-lab:latest";
 
-/// The demo does not build the operator.
+/// The demo does not build them all.
 fn programs() -> impl Iterator<Item = &'static str> {
-    PROGRAMS.into_iter().filter(|it| *it != OPERATOR || built(it).is_ok()).chain(["mount-efs"])
+    PROGRAMS.into_iter().filter(|it| built(it).is_ok()).chain(["mount-efs"])
 }
 
 /// Returns a directory of image archives. Their bills of materials are in `sbom` beside it.
@@ -30,7 +30,12 @@ pub fn ensure(progress: &dyn Fn(&str)) -> anyhow::Result<PathBuf> {
     let programs = programs().map(built);
     let inputs = Command::new("sha256sum")
         .args(programs.collect::<Result<Vec<_>, _>>()?)
-        .args(["images/Containerfile", "e2e/lab/Containerfile", "e2e/lab/efs-utils.conf"])
+        .args([
+            "images/Containerfile",
+            "images/list-packages",
+            "e2e/lab/Containerfile",
+            "e2e/lab/efs-utils.conf",
+        ])
         .current_dir(repository())
         .read()?;
     if fs::read_to_string(&stamp).is_ok_and(|built_from| built_from == inputs) {

@@ -17,6 +17,8 @@ pub enum Tier {
     Mounts,
     /// The simulator, etcd, the API server, the controller manager and the scheduler.
     ControlPlane,
+    /// The same for benchmarks. The others' PV controller looks again every second, and this one's every 15.
+    StockControlPlane,
     /// The control plane and two nodes. Needs root.
     Cluster,
 }

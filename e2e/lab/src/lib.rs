@@ -4,6 +4,7 @@
 //! route out, and removes everything when its owner exits, however that happens.
 
 mod cgroups;
+mod cluster;
 mod driver;
 pub mod guest;
 pub mod images;
@@ -11,6 +12,7 @@ pub mod inside;
 mod lab;
 mod lab_images;
 mod layout;
+pub mod moto;
 pub mod objects;
 pub mod programs;
 mod sbom;
@@ -18,6 +20,7 @@ pub mod shell;
 mod simulator;
 pub mod warden;
 
+pub use self::cluster::Cluster;
 pub use self::driver::{DRIVER_NAMESPACE, Driver};
 pub use self::lab::{Lab, Network};
 pub use self::lab_images::{WORKLOAD_IMAGE, ensure as lab_images};

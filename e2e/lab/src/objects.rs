@@ -1,9 +1,8 @@
-//! Kubernetes objects for scenarios, and ways to wait on them.
+//! Kubernetes objects for scenarios.
 
 use serde_json::{Value, json};
 
-use crate::shell::{wait_for, wait_until};
-use crate::{Lab, WORKLOAD_IMAGE};
+use crate::WORKLOAD_IMAGE;
 
 pub const DRIVER: &str = "efs.csi.aws.com";
 
@@ -74,46 +73,5 @@ impl With for Value {
             }
         }
         fields.into()
-    }
-}
-
-/// Objects are named as kubectl would have them, such as `data --namespace=a`.
-impl Lab {
-    pub fn apply_all(&self, objects: &[Value]) -> anyhow::Result<()> {
-        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))
-    }
-
-    /// Waits for a claim to bind, and returns its PV.
-    pub fn bound_volume(&self, claim: &str) -> anyhow::Result<Value> {
-        let name = wait_for(&format!("claim {claim} to bind"), || {
-            let claim = self.get(&format!("pvc {claim}"))?;
-            let is_bound = claim["status"]["phase"] == "Bound";
-            Ok(claim["spec"]["volumeName"].as_str().filter(|_| is_bound).map(str::to_owned))
-        })?;
-        self.get(&format!("pv {name}"))
-    }
-
-    pub fn wait_until_running(&self, pod: &str) -> anyhow::Result<()> {
-        let is_running = || Ok(self.get(&format!("pod {pod}"))?["status"]["phase"] == "Running");
-        wait_until(&format!("pod {pod} to run"), is_running)
-    }
-
-    pub fn wait_until_gone(&self, what: &str) -> anyhow::Result<()> {
-        wait_until(&format!("{what} to go"), || Ok(self.get(what)?.is_null()))
-    }
-
-    /// The Events about objects called `name`, in any namespace.
-    pub fn events(&self, name: &str) -> anyhow::Result<Vec<Value>> {
-        let found = self
-            .get(&format!("events --all-namespaces --field-selector=involvedObject.name={name}"))?;
-        Ok(found["items"].as_array().cloned().unwrap_or_default())
-    }
-
-    /// Waits for an Event, and returns its message.
-    pub fn event(&self, name: &str, reason: &str) -> anyhow::Result<String> {
-        wait_for(&format!("a {reason} Event on {name}"), || {
-            let found = self.events(name)?.into_iter().find(|event| event["reason"] == reason);
-            Ok(found.and_then(|event| event["message"].as_str().map(str::to_owned)))
-        })
     }
 }

@@ -76,6 +76,18 @@ const NAMESPACES: &[Program] = &[
     Program { name: "tini", sources: &[Source::Unpacked("tini")] },
 ];
 
+pub const HELM: Program = Program {
+    name: "helm",
+    sources: &[
+        Source::Conda("kubernetes-helm", "4"),
+        Source::Release {
+            file: "https://get.helm.sh/helm-vVERSION-linux-ARCH.tar.gz",
+            checksums: "https://get.helm.sh/helm-vVERSION-linux-ARCH.tar.gz.sha256sum",
+            version: "4.2.0",
+        },
+    ],
+};
+
 const CONTROL_PLANE: &[Program] = &[
     Program {
         name: "etcd",
@@ -93,17 +105,7 @@ const CONTROL_PLANE: &[Program] = &[
     kubernetes!("kube-controller-manager", "kubernetes-server"),
     kubernetes!("kube-scheduler", "kubernetes-server"),
     kubernetes!("kubectl", "kubernetes-client"),
-    Program {
-        name: "helm",
-        sources: &[
-            Source::Conda("kubernetes-helm", "4"),
-            Source::Release {
-                file: "https://get.helm.sh/helm-vVERSION-linux-ARCH.tar.gz",
-                checksums: "https://get.helm.sh/helm-vVERSION-linux-ARCH.tar.gz.sha256sum",
-                version: "4.2.0",
-            },
-        ],
-    },
+    HELM,
 ];
 
 const NODE: &[Program] = &[

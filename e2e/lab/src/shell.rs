@@ -58,12 +58,13 @@ pub fn wait_for<T>(
     what: &str,
     mut probe: impl FnMut() -> anyhow::Result<Option<T>>,
 ) -> anyhow::Result<T> {
-    let started = Instant::now();
+    let seconds = std::env::var("EFS_LAB_WAIT_SECONDS").ok().and_then(|it| it.parse().ok());
+    let (started, limit) = (Instant::now(), Duration::from_secs(seconds.unwrap_or(240)));
     loop {
         if let Some(value) = probe().with_context(|| format!("waiting for {what}"))? {
             return Ok(value);
         }
-        anyhow::ensure!(started.elapsed() < Duration::from_mins(4), "gave up waiting for {what}");
+        anyhow::ensure!(started.elapsed() < limit, "gave up waiting for {what}");
         std::thread::sleep(
             (started.elapsed() / 5).clamp(Duration::from_millis(50), Duration::from_secs(1)),
         );

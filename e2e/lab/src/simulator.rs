@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::Context;
-use efs_sim::{FileSystem, NODE_GROUP, Network, Outage, Place, Seed, Settings, Snapshot};
+use efs_sim::{Ebs, FileSystem, NODE_GROUP, Network, Outage, Place, Seed, Settings, Snapshot};
 use serde::Serialize;
 
 use crate::shell::Run;
@@ -45,13 +45,27 @@ impl Lab {
 
     /// Returns the new access point's id.
     pub fn seed_access_point(&self, seed: &Seed) -> anyhow::Result<String> {
-        Ok(serde_json::from_str(&self.post("access-points", seed)?)?)
+        self.seed_access_points(std::slice::from_ref(seed))?.pop().context("it has no id")
+    }
+
+    pub fn seed_access_points(&self, seeds: &[Seed]) -> anyhow::Result<Vec<String>> {
+        Ok(serde_json::from_str(&self.post("access-points", &seeds)?)?)
     }
 
     pub fn change_network(&self, change: impl FnOnce(&mut Network)) -> anyhow::Result<()> {
         let mut network = self.aws()?.network;
         change(&mut network);
         self.post("network", &network).map(drop)
+    }
+
+    /// Adds or changes volumes and snapshots.
+    pub fn change_ebs(&self, change: impl FnOnce(&mut Ebs)) -> anyhow::Result<()> {
+        let before = self.aws()?.ebs;
+        let mut ebs = before.clone();
+        change(&mut ebs);
+        ebs.volumes.retain(|id, it| before.volumes.get(id) != Some(it));
+        ebs.snapshots.retain(|id, _| !before.snapshots.contains_key(id));
+        self.post("ebs", &ebs).map(drop)
     }
 
     /// Changes a file system behind everybody's back.

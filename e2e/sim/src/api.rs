@@ -11,11 +11,12 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, delete, get, on, post};
 use axum::{Form, Json, Router};
+use serde_json::json;
 
 use crate::efs::Request;
 use crate::error::ApiError;
 use crate::validation::Describe;
-use crate::{Effect, Efs, Operation, Place, Simulator, ec2, s3_files, sts};
+use crate::{Effect, Efs, Operation, Place, REGION, Seed, Simulator, ec2, iam, s3_files, sts};
 
 type Sim = State<Simulator>;
 
@@ -54,13 +55,23 @@ pub fn routes(simulator: Simulator) -> Router {
         .route("/snapshot", get(async |State(sim): Sim| Json(sim.state().snapshot())))
         .route("/settings", post(async |State(sim): Sim, Json(it)| sim.state().configure(it)))
         .route("/network", post(async |State(sim): Sim, Json(it)| sim.state().network = it))
+        .route("/ebs", post(async |State(sim): Sim, Json(it)| sim.state().ebs.put(it)))
         .route(
             "/file-systems",
             post(async |State(sim): Sim, Json(it)| sim.state().add_file_system(it)),
         )
         .route(
             "/access-points",
-            post(async |State(sim): Sim, Json(it)| Json(sim.state().seed(it))),
+            post(async |State(sim): Sim, Json(all): Json<Vec<Seed>>| {
+                Json(all.into_iter().map(|it| sim.state().seed(it)).collect::<Vec<_>>())
+            }),
+        )
+        // As ECS describes a task. aws-efs-csi-driver learns its region so, in benchmarks.
+        .route(
+            "/task",
+            get(async || {
+                Json(json!({"TaskARN": "task/lab", "AvailabilityZone": format!("{REGION}a")}))
+            }),
         );
     Router::new()
         .route("/", post(query))
@@ -97,12 +108,20 @@ fn manage(method: MethodFilter, operation: Operation) -> MethodRouter<Simulator>
     )
 }
 
-/// STS and EC2.
+/// STS, IAM and EC2.
 async fn query(State(sim): Sim, Form(form): Form<BTreeMap<String, String>>) -> Response {
     match serde_json::from_value(form.get("Action").cloned().into()) {
-        Ok(Operation::AssumeRole) => {
-            sts::assume_role(&sim, form.get("RoleArn").map_or("", |it| it), form.get("ExternalId"))
-                .into_response()
+        Ok(operation @ (Operation::AssumeRole | Operation::AssumeRoleWithWebIdentity)) => {
+            sts::assume_role(
+                &sim,
+                operation,
+                form.get("RoleArn").map_or("", |it| it),
+                form.get("ExternalId"),
+            )
+            .into_response()
+        }
+        Ok(operation @ (Operation::GetRole | Operation::SimulatePrincipalPolicy)) => {
+            iam::answer(&sim, operation, &form).into_response()
         }
         Ok(operation) => ec2::answer(sim, operation, ec2::Query(form)).await,
         Err(error) => ApiError::new(400, "InvalidAction", error.to_string()).into_ec2_response(),

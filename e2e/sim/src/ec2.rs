@@ -1,5 +1,7 @@
 //! EC2's query protocol. Listings have two items to a page.
 
+pub mod ebs;
+
 use std::collections::BTreeMap;
 
 use axum::response::Response;
@@ -15,7 +17,7 @@ const RULE_QUOTA: usize = 60;
 pub struct Query(pub BTreeMap<String, String>);
 
 pub async fn answer(sim: Simulator, operation: Operation, query: Query) -> Response {
-    call(sim, operation, move |aws, _| {
+    call(sim, operation, move |aws, effect| {
         let body = match operation {
             Operation::DescribeInstances => instances(aws, &query),
             Operation::DescribeSubnets => subnets(aws, &query),
@@ -24,6 +26,13 @@ pub async fn answer(sim: Simulator, operation: Operation, query: Query) -> Respo
             Operation::AuthorizeSecurityGroupIngress => change_rule(aws, &query, true),
             Operation::RevokeSecurityGroupIngress => change_rule(aws, &query, false),
             Operation::DeleteSecurityGroup => delete_group(aws, &query),
+            Operation::DescribeAvailabilityZones => Ok(ebs::zones()),
+            Operation::DescribeVolumes => ebs::volumes(aws, &query),
+            Operation::DescribeSnapshots => ebs::snapshots(aws, &query),
+            Operation::CreateSnapshot => ebs::create_snapshot(aws, &query, effect),
+            Operation::CreateVolume => ebs::create_volume(aws, &query, effect),
+            Operation::DeleteVolume => ebs::delete_volume(aws, &query),
+            Operation::DeleteSnapshot => ebs::delete_snapshot(aws, &query),
             _ => Err(refusal("InvalidAction")),
         };
         body.map(|body| xml(&format!("{operation:?}Response"), body))
@@ -51,6 +60,15 @@ impl Query {
             .ok_or_else(|| ApiError::new(400, "MissingParameter", key))
     }
 
+    fn tags(&self) -> Result<BTreeMap<String, String>, ApiError> {
+        let part =
+            |number, part| self.0.get(&format!("TagSpecification.1.Tag.{number}.{part}")).cloned();
+        let tags: BTreeMap<_, _> =
+            (1..).map_while(|number| part(number, "Key").zip(part(number, "Value"))).collect();
+        let is_valid = tags.len() <= 50 && tags.keys().all(|it| !it.starts_with("aws:"));
+        is_valid.then_some(tags).ok_or_else(|| refusal("InvalidParameterValue"))
+    }
+
     /// One page of the items whose `fields` pass every filter.
     fn page<'a>(
         &self,
@@ -63,14 +81,26 @@ impl Query {
             for (key, filter) in
                 self.0.iter().filter(|(key, _)| key.starts_with("Filter.") && key.ends_with("Name"))
             {
-                let own = fields
-                    .iter()
-                    .find(|(field, _)| field == filter)
-                    .ok_or_else(|| refusal("InvalidParameterValue"))?
-                    .1;
                 let values = key.replace("Name", "Value.");
+                if filter == "tag-key" {
+                    passes &= self.0.iter().any(|(key, value)| {
+                        key.starts_with(&values) && fields.iter().any(|it| it.0 == value)
+                    });
+                    continue;
+                }
+                let tag = filter.strip_prefix("tag:");
+                let own =
+                    fields.iter().find(|(field, _)| *field == tag.unwrap_or(filter)).map(|it| it.1);
+                if own.or(tag).is_none() {
+                    return Err(refusal("InvalidParameterValue"));
+                }
+                let matches = |value: &str| {
+                    own.is_some_and(|own| {
+                        value.strip_suffix('*').map_or(value == own, |start| own.starts_with(start))
+                    })
+                };
                 passes &=
-                    self.0.iter().any(|(key, value)| key.starts_with(&values) && value == own);
+                    self.0.iter().any(|(key, value)| key.starts_with(&values) && matches(value));
             }
             kept.extend(passes.then_some(item));
         }
@@ -132,9 +162,14 @@ fn groups(aws: &Efs, query: &Query) -> Result<String, ApiError> {
             xml("groupName", &it.name),
             xml("vpcId", &it.vpc),
             set("ipPermissions", it.rules.iter().map(rule)),
+            set(
+                "tagSet",
+                it.tags.iter().map(|(key, value)| xml("key", key) + &xml("value", value)),
+            ),
         ];
+        let own = [("group-id", &**id), ("group-name", &*it.name), ("vpc-id", &*it.vpc)];
         (
-            vec![("group-id", &**id), ("group-name", &*it.name), ("vpc-id", &*it.vpc)],
+            it.tags.iter().map(|(key, value)| (&**key, &**value)).chain(own).collect(),
             fields.concat(),
         )
     });
@@ -150,9 +185,7 @@ fn create_group(aws: &mut Efs, query: &Query) -> Result<String, ApiError> {
     if aws.network.groups.values().any(|it| it.vpc == vpc && it.name.eq_ignore_ascii_case(name)) {
         return Err(refusal("InvalidGroup.Duplicate"));
     }
-    let part =
-        |number, part| query.0.get(&format!("TagSpecification.1.Tag.{number}.{part}")).cloned();
-    let tags = (1..).map_while(|number| part(number, "Key").zip(part(number, "Value"))).collect();
+    let tags = query.tags()?;
     let id = aws.new_resource("sg");
     aws.network
         .groups

@@ -22,6 +22,7 @@ pub struct Efs {
     pub settings: Settings,
     file_systems: BTreeMap<String, FileSystem>,
     pub network: Network,
+    pub ebs: crate::Ebs,
     /// When each file system, mount target and group was made through the API.
     made: HashMap<String, Instant>,
     /// What each file system or mount target will become. `None` is gone.
@@ -67,6 +68,12 @@ impl Efs {
             .is_none_or(|at| at.elapsed() >= Duration::from_millis(self.settings.read_lag_ms))
     }
 
+    pub(crate) fn is_being_made(&self, id: &str) -> bool {
+        self.made
+            .get(id)
+            .is_some_and(|at| at.elapsed() < Duration::from_millis(self.settings.transition_ms))
+    }
+
     pub fn seed(
         &mut self,
         Seed { file_system, token, path, id, extra_tags: mut tags }: Seed,
@@ -86,6 +93,7 @@ impl Efs {
         Snapshot {
             file_systems: self.file_systems.values().cloned().collect(),
             network: self.network.clone(),
+            ebs: self.ebs.clone(),
             is_halted: self.is_halted,
             access_points: live.map(|stored| stored.access_point.clone()).collect(),
             calls: self.calls.clone(),

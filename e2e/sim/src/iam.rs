@@ -1,9 +1,11 @@
-//! The conditions of `AmazonEFSCSIDriverPolicy`.
+//! The conditions of `AmazonEFSCSIDriverPolicy`, and the calls that ask IAM about a role.
 
 use std::collections::BTreeMap;
 
-use crate::Policy;
+use axum::http::StatusCode;
+
 use crate::error::ApiError;
+use crate::{Operation, Policy, Simulator};
 
 pub const CLUSTER_TAG: &str = "efs.csi.aws.com/cluster";
 
@@ -30,4 +32,61 @@ impl Policy {
 
 fn has_cluster_tag(tags: &Tags) -> bool {
     tags.get(CLUSTER_TAG).is_some_and(|value| value == "true")
+}
+
+pub fn answer(
+    sim: &Simulator,
+    operation: Operation,
+    form: &BTreeMap<String, String>,
+) -> (StatusCode, String) {
+    let (mut aws, get) = (sim.state(), |key: &str| form.get(key).map_or("", String::as_str));
+    let name = [get("RoleName"), get("PolicySourceArn")].concat();
+    let refusal = |status, code| {
+        (
+            status,
+            format!(
+                "<ErrorResponse><Error><Code>{code}</Code><Message>{code}</Message></Error></ErrorResponse>"
+            ),
+        )
+    };
+    if aws.admit(operation).is_some() {
+        return refusal(StatusCode::FORBIDDEN, "AccessDenied");
+    }
+    let Some(trust) = aws.settings.trust_policies.get(name.rsplit('/').next().unwrap_or_default())
+    else {
+        return refusal(StatusCode::NOT_FOUND, "NoSuchEntity");
+    };
+    let tags = |prefix: &str| -> Tags {
+        let entries = (1..).map(|number| format!("ContextEntries.member.{number}.ContextKey"));
+        let entries = entries.map_while(|entry| {
+            form.get(&format!("{entry}Name")).zip(form.get(&format!("{entry}Values.member.1")))
+        });
+        entries
+            .filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.into(), value.clone())))
+            .collect()
+    };
+    let result = if operation == Operation::GetRole {
+        let encoded: Vec<_> = trust.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        format!(
+            "<Role><RoleName>{name}</RoleName><AssumeRolePolicyDocument>{}</AssumeRolePolicyDocument></Role>",
+            encoded.concat()
+        )
+    } else {
+        let (action, policy) = (get("ActionNames.member.1"), aws.settings.policy);
+        let outcome = match action.trim_start_matches("elasticfilesystem:") {
+            "CreateAccessPoint" | "TagResource" => policy.check_create(&tags("aws:RequestTag/")),
+            "DeleteAccessPoint" => policy.check_delete(&tags("aws:ResourceTag/")),
+            other => policy.require(other.starts_with("Describe"), other),
+        };
+        let decision = if outcome.is_ok() { "allowed" } else { "implicitDeny" };
+        format!(
+            "<EvaluationResults><member><EvalActionName>{action}</EvalActionName><EvalDecision>{decision}</EvalDecision></member></EvaluationResults>"
+        )
+    };
+    (
+        StatusCode::OK,
+        format!(
+            "<{operation:?}Response><{operation:?}Result>{result}</{operation:?}Result></{operation:?}Response>"
+        ),
+    )
 }

@@ -25,6 +25,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpListener;
 
 pub use self::caller::Place;
+pub use self::ec2::ebs::{Ebs, Volume, VolumeSnapshot};
 pub use self::efs::Efs;
 pub use self::network::{Group, Instance, NODE_GROUP, Network, Subnet, VPC};
 pub use self::resources::{AccessPoint, FileSystem, MountTarget, PosixUser, Seed, Snapshot, State};

@@ -44,3 +44,15 @@ enum Verdict {
     AccessDenied,
     NoSuchPath,
 }
+
+/// In a lab without nodes, our daemons are outside the PID namespace that takes the others with it.
+fn exit_with_the_lab() {
+    if let Ok(lab) = std::fs::read_link("/run/efs-sim") {
+        std::thread::spawn(move || {
+            while lab.exists() {
+                std::thread::sleep(std::time::Duration::from_secs(1));
+            }
+            std::process::exit(0);
+        });
+    }
+}

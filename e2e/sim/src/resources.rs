@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::validation::CreationInfo;
-use crate::{Network, Operation, Outage, Place};
+use crate::{Ebs, Network, Operation, Outage, Place};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -82,6 +82,7 @@ pub struct Seed {
 pub struct Snapshot {
     pub file_systems: Vec<FileSystem>,
     pub network: Network,
+    pub ebs: Ebs,
     /// Whether a call has met [`crate::Settings::halt`].
     pub is_halted: bool,
     /// Those that have not been deleted.

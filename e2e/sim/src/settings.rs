@@ -28,6 +28,8 @@ pub struct Settings {
     pub faults: Vec<Fault>,
     /// The roles that can be assumed, by ARN, and the external id that each demands.
     pub roles: BTreeMap<String, Option<String>>,
+    /// The roles that IAM describes, by name, and their trust policies. Each has [`Self::policy`].
+    pub trust_policies: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
@@ -46,6 +48,7 @@ impl Default for Settings {
             quick_repeat_succeeds: false,
             faults: Vec::new(),
             roles: BTreeMap::new(),
+            trust_policies: BTreeMap::new(),
         }
     }
 }
@@ -60,6 +63,9 @@ pub enum Policy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Operation {
     AssumeRole,
+    AssumeRoleWithWebIdentity,
+    GetRole,
+    SimulatePrincipalPolicy,
     CreateAccessPoint,
     DeleteAccessPoint,
 
@@ -94,6 +100,13 @@ pub enum Operation {
     AuthorizeSecurityGroupIngress,
     RevokeSecurityGroupIngress,
     DeleteSecurityGroup,
+    DescribeAvailabilityZones,
+    DescribeVolumes,
+    DescribeSnapshots,
+    CreateSnapshot,
+    CreateVolume,
+    DeleteVolume,
+    DeleteSnapshot,
 }
 
 impl Operation {

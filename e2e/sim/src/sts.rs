@@ -1,4 +1,4 @@
-//! `AssumeRole`.
+//! `AssumeRole`, and its twin for a web identity, whose token is not checked.
 
 use axum::http::StatusCode;
 
@@ -7,11 +7,12 @@ use crate::{Operation, Simulator};
 
 pub fn assume_role(
     sim: &Simulator,
+    operation: Operation,
     arn: &str,
     external_id: Option<&String>,
 ) -> (StatusCode, String) {
     let mut aws = sim.state();
-    if aws.admit(Operation::AssumeRole).is_some()
+    if aws.admit(operation).is_some()
         || aws.settings.roles.get(arn).map(Option::as_ref) != Some(external_id)
     {
         let message = format!("{} may not call sts:AssumeRole on {arn}", crate::error::CALLER);
@@ -20,9 +21,9 @@ pub fn assume_role(
     }
     let account = arn.split(':').nth(4).unwrap_or_default();
     let reply = format!(
-        "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>{ASSUMED}{account}</AccessKeyId>\
+        "<{operation:?}Response><{operation:?}Result><Credentials><AccessKeyId>{ASSUMED}{account}</AccessKeyId>\
          <SecretAccessKey>assumed-secret</SecretAccessKey><SessionToken>assumed-token</SessionToken>\
-         <Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>"
+         <Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></{operation:?}Result></{operation:?}Response>"
     );
     (StatusCode::OK, reply)
 }

@@ -5,6 +5,7 @@ mod classes;
 mod failures;
 mod gids;
 mod harness;
+mod limits;
 mod operations;
 mod reuse;
 mod s3_files;

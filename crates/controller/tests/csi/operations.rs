@@ -68,9 +68,17 @@ async fn metrics_have_the_incumbents_names_and_ours() {
     }
 }
 
+/// The client has only TLS 1.2.
+#[rstest::rstest]
+#[case("--v=2", Some("AES_256_GCM"))]
+#[case("--metrics-tls-ciphers=DES-CBC3-SHA,ECDHE-ECDSA-AES128-GCM-SHA256", Some("AES_128_GCM"))]
+#[case("--metrics-tls-ciphers=ECDHE-ECDSA-CHACHA20-POLY1305", Some("CHACHA20"))]
+#[case("--metrics-tls-min-version=1.3", None)]
 #[tokio::test]
-#[expect(deprecated, reason = "ring is the one provider that is linked")]
-async fn metrics_use_the_certificate_that_is_on_disk_now() {
+async fn metrics_use_the_profile_and_the_certificate_that_is_on_disk_now(
+    #[case] profile: &str,
+    #[case] cipher: Option<&str>,
+) {
     let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
     let issue = || {
         let issued = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
@@ -81,18 +89,26 @@ async fn metrics_use_the_certificate_that_is_on_disk_now() {
     issue();
     let [certificate, key] = ["cert", "key"]
         .map(|it| format!("--metrics-{it}-file={}/{it}", directory.path().display()));
-    let _driver =
-        Driver::with_flags(&[&format!("--http-endpoint=127.0.0.1:{port}"), &certificate, &key])
-            .await;
+    let _driver = Driver::with_flags(&[
+        &format!("--http-endpoint=127.0.0.1:{port}"),
+        &certificate,
+        &key,
+        profile,
+    ])
+    .await;
 
     let mut roots = RootCertStore::empty();
     roots.add(issue().into()).unwrap();
+    #[expect(deprecated, reason = "ring is the one provider that is linked")]
     let config = ClientConfig::builder_with_provider(ring::default_provider().into())
-        .with_safe_default_protocol_versions();
+        .with_protocol_versions(&[&tokio_rustls::rustls::version::TLS12]);
     let tls = TlsConnector::from(Arc::new(
         config.unwrap().with_root_certificates(roots).with_no_client_auth(),
     ));
-    let stream = tls.connect("localhost".try_into().unwrap(), connect(port).await).await.unwrap();
+    let stream = tls.connect("localhost".try_into().unwrap(), connect(port).await).await;
+    let Some(cipher) = cipher else { return assert!(stream.is_err()) };
+    let stream = stream.unwrap();
+    assert!(format!("{:?}", stream.get_ref().1.negotiated_cipher_suite()).contains(cipher));
     assert!(get(stream, "/metrics").await.contains("200 OK"));
 }
 

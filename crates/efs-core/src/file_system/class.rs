@@ -103,7 +103,7 @@ fn parse_lifecycle(list: &str) -> Result<Lifecycle, String> {
     Ok(lifecycle)
 }
 
-/// One of `zones` for the claim or class `name`. A StatefulSet's claims, `TEMPLATE-SET-ORDINAL`,
+/// One of `zones` for the claim or class `name`. A `StatefulSet`'s claims, `TEMPLATE-SET-ORDINAL`,
 /// go round the zones, and those of one pod stay together.
 pub fn spread<'a>(zones: &'a [String], name: &str) -> Option<&'a String> {
     let member = name

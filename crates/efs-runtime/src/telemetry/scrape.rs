@@ -16,10 +16,10 @@ use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, SupportedCipherSuite};
 
 use super::TelemetrySettings;
 use crate::health::listen_everywhere;
@@ -102,17 +102,40 @@ fn tls(settings: &TelemetrySettings) -> Result<Option<TlsAcceptor>, String> {
     if certificate.as_os_str().is_empty() && key.as_os_str().is_empty() {
         return Ok(None);
     }
-    load(certificate, key).map(Some).map_err(|error| {
+    load(certificate, key, cipher_suites(settings)).map(Some).map_err(|error| {
         let (certificate, key) = (certificate.display(), key.display());
         format!("--metrics-cert-file={certificate} and --metrics-key-file={key} must be a PEM pair: {error}")
     })
 }
 
+/// As in Go, those of TLS 1.3 are always on.
+fn cipher_suites(settings: &TelemetrySettings) -> Vec<SupportedCipherSuite> {
+    let is_allowed = |suite: &SupportedCipherSuite| {
+        let name = format!("{:?}", suite.suite());
+        let Some(name) = name.strip_prefix("TLS_") else { return true };
+        let name = name
+            .replace("WITH_", "")
+            .replace("AES_", "AES")
+            .replace("1305_SHA256", "1305")
+            .replace('_', "-");
+        let listed = &settings.metrics_tls_ciphers;
+        settings.metrics_tls_min_version == "1.2"
+            && (listed.is_empty() || listed.split(',').any(|it| it == name))
+    };
+    ring::ALL_CIPHER_SUITES.iter().copied().filter(is_allowed).collect()
+}
+
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but all our clients link it")]
-fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor, AnyError> {
+fn load(
+    certificate: &Path,
+    key: &Path,
+    cipher_suites: Vec<SupportedCipherSuite>,
+) -> Result<TlsAcceptor, AnyError> {
     let chain = CertificateDer::pem_file_iter(certificate)?.collect::<Result<_, _>>()?;
-    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth();
+    let config = ServerConfig::builder_with_provider(
+        CryptoProvider { cipher_suites, ..ring::default_provider() }.into(),
+    )
+    .with_safe_default_protocol_versions()?
+    .with_no_client_auth();
     Ok(Arc::new(config.with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?).into())
 }

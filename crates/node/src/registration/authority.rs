@@ -161,6 +161,26 @@ mod tests {
         assert_eq!(frames, expected);
     }
 
+    #[tokio::test]
+    async fn whatever_is_done_to_a_header_block_only_valid_ones_come_out() {
+        let (mut random, good, mut passed) =
+            (fastrand::Rng::with_seed(2049), Encoder::new().encode(KUBELETS), 0);
+        for _ in 0..5000 {
+            let (mut block, at) = (good.clone(), random.usize(..good.len()));
+            block.splice(at..=at, (0..random.usize(..6)).map(|_| random.u8(..)));
+            let (frames, _) = filter(&[frame(HEADERS, random.u8(..) | END_HEADERS, &block)]).await;
+            for headers in frames.iter().map(|it| Decoder::new().decode(&it.payload).unwrap()) {
+                assert!(
+                    headers
+                        .iter()
+                        .all(|(name, value)| name != b":authority" || value == b"localhost")
+                );
+                passed += 1;
+            }
+        }
+        assert!(passed > 0);
+    }
+
     fn expands_a_thousandfold() -> Vec<u8> {
         Encoder::new().encode([(&b"x"[..], &[b'y'; 1000][..]); 100])
     }

@@ -38,7 +38,7 @@ impl Pass<'_> {
                 self.tell(
                     "Revoked",
                     format!("Removed the rule for {} from {}", rule.source, group.id),
-                )
+                );
             });
             self.note(revoked.map_err(Problem::from));
         }

@@ -1,4 +1,4 @@
-//! A proxy in front of both the API server and AWS, which stops the controller's Nth step.
+//! A proxy in front of both the API server and AWS, which stops a program's Nth step.
 
 use std::net::SocketAddr;
 
@@ -11,7 +11,8 @@ use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use efs_lab::Lab;
+use efs_lab::shell::wait_until;
+use efs_lab::{Driver, Lab};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
@@ -46,8 +47,11 @@ struct Trap {
 }
 
 impl Gate {
-    /// Listens in the lab's network, where `api_server` speaks plain HTTP.
-    pub fn start(lab: &Lab, api_server: SocketAddr) -> Result<Self> {
+    /// Listens in the lab's network. It needs the process that it returns.
+    pub fn start(lab: &Lab) -> Result<(Self, Driver)> {
+        let plain = lab.spawn(lab.command("kubectl").args(["proxy", "--port=8001"]))?;
+        wait_until("kubectl proxy", || Ok(plain.log().contains("Starting to serve")))?;
+        let api_server = "127.0.0.1:8001".parse()?;
         let listener = lab.listen()?;
         let (address, aws) = (listener.local_addr()?, lab.aws_address());
         let gate =
@@ -60,7 +64,7 @@ impl Gate {
                 anyhow::Ok(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await?)
             })
         });
-        Ok(gate)
+        Ok((gate, plain))
     }
 
     /// The receiver hears which request was stopped. That request is never answered.
@@ -100,14 +104,22 @@ impl Gate {
 
 async fn pass(State(gate): State<Gate>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let request =
-        Request::from_parts(head, to_bytes(body, usize::MAX).await.unwrap_or_default().into());
+    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    // All of EC2's calls are POSTs.
+    let action = body
+        .strip_prefix(b"Action=")
+        .and_then(|it| it.split(|byte| *byte == b'&').next())
+        .unwrap_or_default();
+    let (action, request) =
+        (String::from_utf8_lossy(action).into_owned(), Request::from_parts(head, body.into()));
     // Dying at a read is the same as dying just after the write before it.
-    let is_step = request.method() != "GET" && !request.uri().path().contains("/events");
+    let is_step = request.method() != "GET"
+        && !action.starts_with("Describe")
+        && !request.uri().path().contains("/events");
     let Some(Trap { fate, sprung, .. }) = is_step.then(|| gate.spring()).flatten() else {
         return gate.forward(request).await;
     };
-    let step = format!("{} {}", request.method(), request.uri().path());
+    let step = format!("{} {}{action}", request.method(), request.uri().path());
     match fate {
         Fate::NeverArrives => {}
         Fate::TakesEffect => drop(gate.forward(request).await),

@@ -33,9 +33,7 @@ impl Scene {
         lab.install_chart(&[])?;
         lab.configure_aws(&Settings { policy: Policy::AllowAll, ..Settings::default() })?;
         lab.apply(&class("efs", FILE_SYSTEM).with(json!({"parameters": parameters})))?;
-        let proxy = lab.spawn(lab.command("kubectl").args(["proxy", "--port=8001"]))?;
-        wait_until("kubectl proxy", || Ok(proxy.log().contains("Starting to serve")))?;
-        let gate = Gate::start(&lab, "127.0.0.1:8001".parse()?)?;
+        let (gate, proxy) = Gate::start(&lab)?;
         let url = format!("http://{}", gate.address);
         let mut command = lab.controller(Some(&url))?;
         // Over TCP no stale socket tells of the crash, as for a replica on another node.

@@ -73,7 +73,10 @@ fn a_class_makes_one_file_system_which_outlives_it_and_follows_its_successor() -
     assert!(
         scene.bound_volume("data")?["spec"]["csi"]["volumeHandle"].to_string().contains(&made.id)
     );
-    assert_eq!((scene.synced("team")?.settings["Backup"].take(), scene.made_in_aws()?.len()), (json!(true), 3));
+    assert_eq!(
+        (scene.synced("team")?.settings["Backup"].take(), scene.made_in_aws()?.len()),
+        (json!(true), 3)
+    );
     scene.kubectl("delete efs team --wait=false")?;
     assert!(scene.message_for("team", "InUse")?.contains("storage class team"));
     Ok(())

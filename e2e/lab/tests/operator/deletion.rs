@@ -26,7 +26,7 @@ fn a_file_system_stays_by_default_and_without_proof_and_loses_the_owner_tag() ->
     scene.kill();
     scene.apply(&object("kept", json!({})))?;
     scene.change_file_system(&unproven.id, |it| {
-        drop(it.tags.insert("efs-csi.io/cluster-id".into(), "other".into()))
+        drop(it.tags.insert("efs-csi.io/cluster-id".into(), "other".into()));
     })?;
     scene.kubectl("delete efs --all --wait=false")?;
     scene.restart()?;
@@ -90,7 +90,7 @@ fn an_adopted_file_system_loses_only_what_was_added() -> Result<()> {
     )?;
     assert_eq!(subnets(&adopted), ["subnet-00000002", "subnet-000000f1"]);
     assert_eq!(
-        (adopted.mount_targets[0].groups.len(), Vec::from_iter(adopted.tags.keys())),
+        (adopted.mount_targets[0].groups.len(), adopted.tags.keys().collect::<Vec<_>>()),
         (2, vec![&"ours".into(), &"theirs".into()])
     );
 

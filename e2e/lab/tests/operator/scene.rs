@@ -25,7 +25,7 @@ impl Deref for Scene {
 }
 
 pub fn object(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "efs-csi.io/v1alpha1", "kind": "ElasticFileSystem", "metadata": {"name": name}}).with(json!({"spec": spec}))
+    json!({"apiVersion": "efs-csi.io/v1alpha1", "kind": "ElasticFileSystem", "metadata": {"name": name}}).with(Value::from_iter([("spec", spec)]))
 }
 
 pub fn node(instance: &str, zone: &str) -> Value {

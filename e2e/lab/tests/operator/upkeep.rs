@@ -63,7 +63,7 @@ fn settings_follow_the_spec_within_the_cooldown_and_drift_is_repaired() -> Resul
     let (group, rules) = scene.group_of(&made)?;
 
     scene.change_network(|it| {
-        it.groups.get_mut(&group).unwrap().rules = [(22, "0.0.0.0/0".into())].into()
+        it.groups.get_mut(&group).unwrap().rules = [(22, "0.0.0.0/0".into())].into();
     })?;
     scene.change_file_system(&made.id, |it| {
         it.settings = it

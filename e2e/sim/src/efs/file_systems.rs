@@ -232,7 +232,8 @@ fn manage_settings(
             return Ok(json!({"LifecyclePolicies": it.settings["LifecyclePolicies"]}));
         }
         Operation::PutBackupPolicy => {
-            available(it)?.settings["Backup"] = (body["BackupPolicy"]["Status"] == "ENABLED").into()
+            available(it)?.settings["Backup"] =
+                (body["BackupPolicy"]["Status"] == "ENABLED").into();
         }
         Operation::DescribeBackupPolicy => {
             let is_on = it.settings["Backup"].as_bool().ok_or_else(none)?;

@@ -8,6 +8,7 @@ use anyhow::Context;
 
 /// Its one argument is a file that holds its port and the mount target's address.
 pub fn run(arguments: &[String]) -> anyhow::Result<ExitCode> {
+    super::exit_with_the_lab();
     let config = fs::read_to_string(arguments.first().context("usage: efs-proxy CONFIG")?)?;
     let (port, target) = config.split_once(' ').context("the configuration is damaged")?;
     for client in TcpListener::bind((Ipv4Addr::LOCALHOST, port.parse()?))?.incoming() {

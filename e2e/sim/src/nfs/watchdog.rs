@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::tunnel::{KEY_LOCK, STATE, State, file_names, now, publish_draft, setting};
 
 pub fn run() -> anyhow::Result<ExitCode> {
+    super::exit_with_the_lab();
     let _ = fs::remove_file(KEY_LOCK);
     let (poll, grace) = (setting("poll_interval_sec", 1), setting("unmount_grace_period_sec", 30));
     let mut proxies: Vec<Child> = Vec::new();

@@ -1,0 +1,161 @@
+# Generated from crates/efs-api by `cargo xtask docs`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: driverconfigs.efs-csi.io
+spec:
+  group: efs-csi.io
+  names:
+    kind: DriverConfig
+    plural: driverconfigs
+    singular: driverconfig
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Settings of the driver that the operator manages, and grants for SharedVolumes.
+        properties:
+          spec:
+            properties:
+              controller:
+                description: Also for the pod that makes file systems.
+                nullable: true
+                properties:
+                  env:
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: In place of the default.
+                    nullable: true
+                    type: object
+                  resources:
+                    description: As in a pod's spec.
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  tolerations:
+                    description: In place of the default.
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
+                  volumeMounts:
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  volumes:
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+              credentialsSecret:
+                description: >-
+                  A Secret of your own in the driver's namespace. No credentials are then
+                  requested.
+                nullable: true
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              dataAccess:
+                default: false
+                description: >-
+                  Lets the controller mount file systems, for `efs-dir`, `onDelete` and cloning.
+                  It is then privileged.
+                type: boolean
+              deleteAccessPointRootDir:
+                default: false
+                description: >-
+                  Removes the files of a deleted volume whose class had no `onDelete`. Implies
+                  `dataAccess`.
+                type: boolean
+              fileSystems:
+                default: false
+                description: Serves `ElasticFileSystem` objects, and asks for the AWS rights that this takes.
+                type: boolean
+              mountAgentResources:
+                description: A limit must allow for one proxy for each mount.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              node:
+                description: Also for the mount agent, apart from `resources`.
+                nullable: true
+                properties:
+                  env:
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: In place of the default.
+                    nullable: true
+                    type: object
+                  resources:
+                    description: As in a pod's spec.
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  tolerations:
+                    description: In place of the default.
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
+                  volumeMounts:
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  volumes:
+                    items:
+                      description: As in a pod's spec.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+              sharedVolumeGrants:
+                description: What each namespace's new SharedVolumes may name.
+                items:
+                  properties:
+                    accessPointId:
+                      description: Without it, every access point of the file system.
+                      nullable: true
+                      pattern: ^fsap-[0-9a-f]{8,40}$
+                      type: string
+                    fileSystemId:
+                      pattern: ^fs-[0-9a-f]{8,40}$
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - fileSystemId
+                  - namespace
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: DriverConfig
+        type: object
+        x-kubernetes-validations:
+        - message: only the one called cluster is read; use that name
+          rule: self.metadata.name == 'cluster'
+    served: true
+    storage: true

@@ -1,0 +1,139 @@
+# Generated from crates/efs-api by `cargo xtask docs`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumemoves.efs-csi.io
+spec:
+  group: efs-csi.io
+  names:
+    kind: VolumeMove
+    plural: volumemoves
+    singular: volumemove
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claimName
+      name: Claim
+      type: string
+    - jsonPath: .status.targetZone
+      name: To
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    - jsonPath: .status.originalVolumeId
+      name: Original
+      type: string
+    - jsonPath: .status.snapshotId
+      name: Snapshot
+      type: string
+    - jsonPath: .status.volumeId
+      name: Copy
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Moves a claim's EBS volume to another zone. Deleting it cancels the move.
+        properties:
+          spec:
+            properties:
+              claimName:
+                description: A claim in this namespace.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              snapshotId:
+                description: >-
+                  Restores this snapshot of the volume, and takes none. Later writes stay on the
+                  original.
+                maxLength: 45
+                nullable: true
+                pattern: ^snap-[0-9a-f]{8,40}$
+                type: string
+              targetZone:
+                description: Without it, a zone in which the claim's pod can run.
+                maxLength: 63
+                nullable: true
+                type: string
+            required:
+            - claimName
+            type: object
+            x-kubernetes-validations:
+            - message: a move cannot be changed; delete it, and make another
+              rule: self == oldSelf
+          status:
+            description: For people to read. The operator works from a record that a tenant cannot edit.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Complete`, whose reason says what it waits for."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      description: "`True`, `False` or `Unknown`."
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              originalVolumeId:
+                nullable: true
+                type: string
+              phase:
+                enum:
+                - Detaching
+                - Snapshotting
+                - Restoring
+                - Rebinding
+                - Succeeded
+                - Failed
+                - null
+                nullable: true
+                type: string
+              progress:
+                description: The snapshot's.
+                nullable: true
+                type: string
+              snapshotId:
+                nullable: true
+                type: string
+              targetZone:
+                nullable: true
+                type: string
+              volumeId:
+                description: The copy's.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: VolumeMove
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,85 @@
+//! `DriverConfig`. The comments on its fields are what `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The name of the only one that is read.
+pub const CONFIG_NAME: &str = "cluster";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "efs-csi.io", version = "v1alpha1", kind = "DriverConfig")]
+#[kube(doc = "Settings of the driver that the operator manages, and grants for SharedVolumes.")]
+#[serde(rename_all = "camelCase")]
+pub struct DriverConfigSpec {
+    /// Lets the controller mount file systems, for `efs-dir`, `onDelete` and cloning. It is then privileged.
+    #[serde(default)]
+    pub data_access: bool,
+    /// Removes the files of a deleted volume whose class had no `onDelete`. Implies `dataAccess`.
+    #[serde(default)]
+    pub delete_access_point_root_dir: bool,
+    /// Serves `ElasticFileSystem` objects, and asks for the AWS rights that this takes.
+    #[serde(default)]
+    pub file_systems: bool,
+    /// A Secret of your own in the driver's namespace. No credentials are then requested.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub credentials_secret: Option<String>,
+    /// Also for the pod that makes file systems.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<PodSettings>,
+    /// Also for the mount agent, apart from `resources`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<PodSettings>,
+    /// A limit must allow for one proxy for each mount.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mount_agent_resources: Option<AnyObject>,
+    /// What each namespace's new SharedVolumes may name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_volume_grants: Vec<Grant>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSettings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<AnyObject>,
+    /// In place of the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<BTreeMap<String, String>>,
+    /// In place of the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerations: Option<Vec<AnyObject>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<AnyObject>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<AnyObject>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volume_mounts: Vec<AnyObject>,
+}
+
+/// As in a pod's spec.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = keep_unknown_fields)]
+pub struct AnyObject(pub Map<String, Value>);
+
+/// With `additionalProperties`, the API server would empty the objects inside.
+fn keep_unknown_fields(schema: &mut schemars::Schema) {
+    schema.remove("additionalProperties");
+    schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub namespace: String,
+    #[schemars(pattern("^fs-[0-9a-f]{8,40}$"))]
+    pub file_system_id: String,
+    /// Without it, every access point of the file system.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^fsap-[0-9a-f]{8,40}$"))]
+    pub access_point_id: Option<String>,
+}

@@ -1,0 +1,43 @@
+//! `SharedVolume`, which the community operator for OpenShift defined.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "aws-efs.managed.openshift.io",
+    version = "v1alpha1",
+    kind = "SharedVolume",
+    namespaced,
+    shortname = "sv"
+)]
+#[kube(status = "SharedVolumeStatus", doc = "Asks for a claim on an access point that exists.")]
+#[kube(printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#)]
+#[kube(printcolumn = r#"{"name": "Claim", "type": "string", "jsonPath": ".status.claimRef.name"}"#)]
+#[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#)]
+pub struct SharedVolumeSpec {
+    /// An edit is undone.
+    #[serde(rename = "fileSystemID")]
+    #[schemars(pattern("^fs-[0-9a-f]+$"))]
+    pub file_system: String,
+    /// An edit is undone.
+    #[serde(rename = "accessPointID")]
+    #[schemars(pattern("^fsap-[0-9a-f]+$"))]
+    pub access_point: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SharedVolumeStatus {
+    /// `Ready`, `Deleting` or `Failed`.
+    pub phase: Option<String>,
+    pub message: Option<String>,
+    pub claim_ref: Option<ClaimReference>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimReference {
+    pub kind: String,
+    pub name: String,
+}

@@ -1,0 +1,183 @@
+//! EBS volumes, their snapshots, and zones.
+
+use aws_sdk_ec2::types::{self, Filter, ResourceType, Tag, VolumeType};
+use efs_aws::tolerating;
+use efs_core::cloud::{CloudError, Lane};
+use efs_core::tags::Tags;
+
+use crate::{Ec2, filter, pages, tag_specification};
+
+#[derive(Debug, Clone)]
+pub struct Volume {
+    pub id: String,
+    pub zone: String,
+    /// As EC2 spells it, such as `in-use`.
+    pub state: String,
+    /// The instances that it is attached to, or on its way to or from.
+    pub instances: Vec<String>,
+    /// What it was restored from.
+    pub snapshot: Option<String>,
+    pub is_multi_attach: bool,
+    pub is_on_outpost: bool,
+    /// Without AWS's own.
+    pub tags: Tags,
+    described: types::Volume,
+}
+
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    pub id: String,
+    pub volume: String,
+    /// As EC2 spells it, such as `pending`.
+    pub state: String,
+    pub progress: Option<String>,
+    pub started: String,
+    pub tags: Tags,
+}
+
+#[derive(Debug, Clone)]
+pub struct Zone {
+    pub name: String,
+    pub id: String,
+}
+
+/// Which to list.
+#[derive(Clone, Copy)]
+pub enum Match<'a> {
+    Id(&'a str),
+    /// A tag's key, and what its value starts with.
+    Tag(&'a str, &'a str),
+}
+
+impl Match<'_> {
+    fn filter(self, id_field: &str) -> Filter {
+        match self {
+            Self::Id(id) => filter(id_field, &[id.into()]),
+            Self::Tag(key, start) => filter(&format!("tag:{key}"), &[format!("{start}*")]),
+        }
+    }
+}
+
+fn tags(listed: &[Tag]) -> Tags {
+    let pairs = listed.iter().filter_map(|it| it.key.clone().zip(it.value.clone()));
+    pairs.filter(|(key, _)| !key.starts_with("aws:")).collect()
+}
+
+fn volume(it: types::Volume) -> Option<Volume> {
+    let attachments = it
+        .attachments()
+        .iter()
+        .filter(|at| at.state().is_none_or(|state| state.as_str() != "detached"));
+    Some(Volume {
+        id: it.volume_id.clone()?,
+        zone: it.availability_zone.clone()?,
+        state: it.state()?.as_str().into(),
+        instances: attachments.filter_map(|at| at.instance_id.clone()).collect(),
+        snapshot: it.snapshot_id.clone(),
+        is_multi_attach: it.multi_attach_enabled == Some(true),
+        is_on_outpost: it.outpost_arn().is_some_and(|arn| !arn.is_empty()),
+        tags: tags(it.tags()),
+        described: it,
+    })
+}
+
+fn snapshot(it: types::Snapshot) -> Option<Snapshot> {
+    Some(Snapshot {
+        state: it.state()?.as_str().into(),
+        started: it.start_time().map(ToString::to_string).unwrap_or_default(),
+        tags: tags(it.tags()),
+        id: it.snapshot_id?,
+        volume: it.volume_id?,
+        progress: it.progress.filter(|it| !it.is_empty()),
+    })
+}
+
+impl Ec2 {
+    pub async fn zones(&self) -> Result<Vec<Zone>, CloudError> {
+        let request = self.client.describe_availability_zones();
+        let reply = self
+            .caller
+            .call("ec2:DescribeAvailabilityZones", Lane::Create, || request.clone().send())
+            .await?;
+        let zones = reply.availability_zones.into_iter().flatten();
+        Ok(zones.filter_map(|it| Some(Zone { name: it.zone_name?, id: it.zone_id? })).collect())
+    }
+
+    pub async fn volumes(&self, which: Match<'_>) -> Result<Vec<Volume>, CloudError> {
+        let pages = pages!(
+            self,
+            "ec2:DescribeVolumes",
+            self.client.describe_volumes().filters(which.filter("volume-id"))
+        );
+        let all = pages.into_iter().filter_map(|it| it.volumes).flatten().filter_map(volume);
+        Ok(all.filter(|it| !["deleting", "deleted"].contains(&&*it.state)).collect())
+    }
+
+    /// Only this account's.
+    pub async fn snapshots(&self, which: Match<'_>) -> Result<Vec<Snapshot>, CloudError> {
+        let request =
+            self.client.describe_snapshots().owner_ids("self").filters(which.filter("snapshot-id"));
+        let pages = pages!(self, "ec2:DescribeSnapshots", request.clone());
+        Ok(pages.into_iter().filter_map(|it| it.snapshots).flatten().filter_map(snapshot).collect())
+    }
+
+    /// It has no token, so after an error the caller must look for it by its tags.
+    pub async fn create_snapshot(
+        &self,
+        volume: &str,
+        description: &str,
+        tags: &Tags,
+    ) -> Result<Option<String>, CloudError> {
+        let request = self.client.create_snapshot().volume_id(volume).description(description);
+        let request = request.tag_specifications(tag_specification(ResourceType::Snapshot, tags));
+        Ok(self
+            .caller
+            .call_once("ec2:CreateSnapshot", Lane::Create, || request.clone().send())
+            .await?
+            .snapshot_id)
+    }
+
+    /// Makes a volume like `model`, with its tags, in another zone.
+    pub async fn restore(
+        &self,
+        snapshot: &str,
+        model: &Volume,
+        zone: &str,
+        token: &str,
+    ) -> Result<Option<String>, CloudError> {
+        let like = &model.described;
+        // EC2 reports IOPS for types that refuse to be given any.
+        let family = like.volume_type().map_or("", VolumeType::as_str);
+        let (is_gp3, is_encrypted) = (family.starts_with("gp3"), like.encrypted == Some(true));
+        let request = (self
+            .client
+            .create_volume()
+            .client_token(token)
+            .snapshot_id(snapshot)
+            .availability_zone(zone))
+        .set_volume_type(like.volume_type.clone())
+        .set_size(like.size)
+        .set_iops(like.iops.filter(|_| is_gp3 || family.starts_with("io")))
+        .set_throughput(like.throughput.filter(|_| is_gp3))
+        .set_encrypted(is_encrypted.then_some(true))
+        .set_kms_key_id(like.kms_key_id.clone().filter(|_| is_encrypted))
+        .tag_specifications(tag_specification(ResourceType::Volume, &model.tags));
+        Ok(self
+            .caller
+            .call("ec2:CreateVolume", Lane::Create, || request.clone().send())
+            .await?
+            .volume_id)
+    }
+
+    pub async fn delete_volume(&self, id: &str) -> Result<(), CloudError> {
+        let request = self.client.delete_volume().volume_id(id);
+        let reply = self.caller.call("ec2:DeleteVolume", Lane::Delete, || request.clone().send());
+        tolerating("InvalidVolume.NotFound", reply.await).map(drop)
+    }
+
+    pub async fn delete_snapshot(&self, id: &str) -> Result<(), CloudError> {
+        let request = self.client.delete_snapshot().snapshot_id(id);
+        let reply = self.caller.call("ec2:DeleteSnapshot", Lane::Delete, || request.clone().send());
+        tolerating("InvalidSnapshot.NotFound", reply.await).map(drop)
+    }
+}

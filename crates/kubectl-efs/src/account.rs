@@ -1,0 +1,33 @@
+//! AWS, as the administrator who runs the command.
+
+use anyhow::{Context, Result};
+use efs_aws::{Aws, Described, Efs, FileSystems};
+use efs_ec2::Ec2;
+
+pub struct Account {
+    pub aws: Aws,
+    pub access_points: Efs,
+    pub efs: FileSystems,
+    pub ec2: Ec2,
+    /// All that the region had at the start.
+    pub file_systems: Vec<Described>,
+}
+
+impl Account {
+    pub async fn open(region: Option<String>) -> Result<Self> {
+        let aws = Aws::from_environment(region, true).await.map_err(anyhow::Error::msg)?;
+        let efs = FileSystems::new(&aws);
+        let file_systems = efs.all().await.context(
+            "cannot read AWS; set your credentials as for the AWS CLI, such as with AWS_PROFILE",
+        )?;
+        Ok(Self { access_points: Efs::new(&aws), ec2: Ec2::new(&aws), efs, file_systems, aws })
+    }
+
+    pub fn file_system(&self, id: &efs_core::ids::FileSystemId) -> Option<&Described> {
+        self.file_systems.iter().find(|it| it.id == *id)
+    }
+
+    pub fn region(&self) -> &str {
+        efs_core::cloud::Clouds::home_region(&self.aws)
+    }
+}

@@ -1,0 +1,101 @@
+//! What a check has to say.
+
+use serde::Serialize;
+
+use crate::output::Row;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Severity {
+    Error,
+    /// The check itself failed.
+    Unknown,
+    Warning,
+    Skipped,
+    Ok,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    check: &'static str,
+    object: String,
+    message: String,
+    fix: Option<String>,
+}
+
+impl Row for Finding {
+    const COLUMNS: &[&str] = &["RESULT", "CHECK", "OBJECT", "FINDING"];
+
+    fn lines(&self) -> Vec<Vec<String>> {
+        let first = vec![
+            format!("{:?}", self.severity),
+            self.check.into(),
+            self.object.clone(),
+            self.message.clone(),
+        ];
+        let fix = self
+            .fix
+            .as_ref()
+            .map(|fix| vec![String::new(), String::new(), String::new(), format!("Fix: {fix}")]);
+        [first].into_iter().chain(fix).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Findings(Vec<Finding>);
+
+/// One check of one object. Only a good result can go without a fix.
+pub struct Subject<'a> {
+    all: &'a mut Vec<Finding>,
+    check: &'static str,
+    object: String,
+}
+
+impl Findings {
+    pub fn about(&mut self, check: &'static str, object: impl Into<String>) -> Subject<'_> {
+        Subject { all: &mut self.0, check, object: object.into() }
+    }
+
+    pub fn into_sorted(mut self) -> Vec<Finding> {
+        self.0.sort_by_key(|it| it.severity);
+        self.0
+    }
+}
+
+impl Subject<'_> {
+    fn add(&mut self, severity: Severity, message: String, fix: Option<String>) {
+        let finding =
+            Finding { severity, check: self.check, object: self.object.clone(), message, fix };
+        if !self.all.contains(&finding) {
+            self.all.push(finding);
+        }
+    }
+
+    pub fn error(&mut self, message: impl Into<String>, fix: impl Into<String>) {
+        self.add(Severity::Error, message.into(), Some(fix.into()));
+    }
+
+    pub fn warning(&mut self, message: impl Into<String>, fix: impl Into<String>) {
+        self.add(Severity::Warning, message.into(), Some(fix.into()));
+    }
+
+    pub fn skipped(&mut self, message: impl Into<String>, fix: impl Into<String>) {
+        self.add(Severity::Skipped, message.into(), Some(fix.into()));
+    }
+
+    /// Says so only if nothing else has been said.
+    pub fn ok(&mut self, message: impl Into<String>) {
+        if !self.all.iter().any(|it| it.check == self.check && it.object == self.object) {
+            self.add(Severity::Ok, message.into(), None);
+        }
+    }
+
+    pub fn or_unknown<T>(&mut self, outcome: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
+        let fix = "run it with credentials that may make that call";
+        outcome
+            .map_err(|error| {
+                self.add(Severity::Unknown, format!("{:#}", error.into()), Some(fix.into()));
+            })
+            .ok()
+    }
+}

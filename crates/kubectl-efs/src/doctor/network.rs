@@ -1,0 +1,172 @@
+//! Whether nodes can reach a file system: a mount target in their zone, and port 2049.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use efs_aws::{Described, Target};
+use efs_core::cloud::CloudError;
+use efs_core::ids::FileSystemId;
+use efs_ec2::{Instance, Rule};
+use efs_runtime::placement::Placement;
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use super::Doctor;
+use super::finding::Subject;
+use crate::account::Account;
+use crate::output::some_of;
+
+const CHECK: &str = "network";
+
+struct Host {
+    name: String,
+    addresses: Vec<IpAddr>,
+    /// `None` for a node that is no EC2 instance.
+    instance: Option<Instance>,
+}
+
+impl Doctor<'_> {
+    pub(super) async fn check_network(
+        &mut self,
+        file_systems: &BTreeSet<FileSystemId>,
+        nodes: &[&Node],
+    ) {
+        let Some(account) = self.account else { return };
+        let Some(zones) =
+            self.found.about(CHECK, "nodes").or_unknown(by_zone(account, nodes).await)
+        else {
+            return;
+        };
+        for file_system in file_systems.iter().filter_map(|id| account.file_system(id)) {
+            let mut it = self.found.about(CHECK, file_system.id.as_str());
+            let outcome = check_file_system(&mut it, account, file_system, &zones).await;
+            it.or_unknown(outcome);
+        }
+    }
+}
+
+async fn by_zone(
+    account: &Account,
+    nodes: &[&Node],
+) -> Result<BTreeMap<String, Vec<Host>>, CloudError> {
+    let ids: Vec<_> = nodes
+        .iter()
+        .map(|it| Placement::of(it).node_id)
+        .filter(|id| id.starts_with("i-"))
+        .collect();
+    let (instances, mut zones) = (account.ec2.instances(&ids).await?, BTreeMap::<_, Vec<_>>::new());
+    for node in nodes {
+        let Placement { node_id, zone: Some(zone), .. } = Placement::of(node) else { continue };
+        let addresses = node
+            .status
+            .iter()
+            .flat_map(|it| it.addresses.iter().flatten())
+            .filter(|it| it.type_ == "InternalIP");
+        zones.entry(zone).or_default().push(Host {
+            name: node.name_any(),
+            addresses: addresses.filter_map(|it| it.address.parse().ok()).collect(),
+            instance: instances.iter().find(|it| it.id == node_id).cloned(),
+        });
+    }
+    Ok(zones)
+}
+
+async fn check_file_system(
+    it: &mut Subject<'_>,
+    account: &Account,
+    file_system: &Described,
+    zones: &BTreeMap<String, Vec<Host>>,
+) -> Result<(), CloudError> {
+    let (id, targets) = (&file_system.id, account.efs.targets(&file_system.id).await?);
+    if !["available", "updating"].contains(&&*file_system.state) {
+        it.error(
+            format!("its state is {}", file_system.state),
+            "wait if it is being made, or use another",
+        );
+    }
+    if zones.is_empty() {
+        it.skipped(
+            "no node says which zone it is in",
+            format!("label the nodes with {}", efs_core::ZONE_KEY),
+        );
+    }
+    for (zone, hosts) in zones {
+        let names = some_of(&hosts.iter().map(|it| &it.name).collect::<Vec<_>>());
+        match (targets.iter().find(|it| it.zone == *zone), &file_system.zone) {
+            (Some(target), _) if target.is_available() => {
+                check_target(it, account, target, hosts).await?;
+            }
+            (Some(target), _) => it.error(
+                format!("its mount target in {zone} is {}", target.state),
+                format!("wait if it is being made, or make {} again", target.id),
+            ),
+            (None, Some(own)) if own != zone => it.warning(
+                format!("it is only in {own}, and {zone} has {names}"),
+                "keep its pods in that zone, with enforceZoneAffinity on the class",
+            ),
+            (None, _) => {
+                let subnet = hosts
+                    .iter()
+                    .find_map(|it| it.instance.as_ref())
+                    .map_or("SUBNET", |it| &it.subnet);
+                let fix = format!(
+                    "aws efs create-mount-target --file-system-id {id} --subnet-id {subnet} --security-groups GROUP"
+                );
+                it.error(format!("it has no mount target in {zone}, for {names}"), fix);
+            }
+        }
+    }
+    it.ok(format!(
+        "port 2049 is open to the nodes in {}",
+        some_of(&zones.keys().collect::<Vec<_>>())
+    ));
+    Ok(())
+}
+
+async fn check_target(
+    it: &mut Subject<'_>,
+    account: &Account,
+    target: &Target,
+    hosts: &[Host],
+) -> Result<(), CloudError> {
+    let groups = Vec::from_iter(account.efs.groups_of(target).await?);
+    let rules =
+        if groups.is_empty() { Vec::new() } else { account.ec2.groups_with_ids(&groups).await? };
+    let rules: Vec<_> =
+        rules.iter().flat_map(|it| &it.rules).filter(|it| it.covers_nfs()).collect();
+    if let Some(instance) =
+        hosts.iter().filter_map(|it| it.instance.as_ref()).find(|it| it.vpc != target.vpc)
+    {
+        let message = format!(
+            "{} is in {}, and nodes in {}, where its name does not resolve",
+            target.id, target.vpc, instance.vpc
+        );
+        it.warning(
+            message,
+            format!("peer the two, and mount with mounttargetip={}", target.address),
+        );
+    }
+    let shut_out: Vec<_> =
+        hosts.iter().filter(|host| !rules.iter().any(|rule| admits(rule, host))).collect();
+    let Some(first) = shut_out.first() else { return Ok(()) };
+    let (names, group) = (
+        some_of(&shut_out.iter().map(|it| &it.name).collect::<Vec<_>>()),
+        groups.first().map_or("GROUP", |it| it),
+    );
+    match shut_out.iter().find_map(|it| it.instance.as_ref()?.groups.first()) {
+        Some(source) if !rules.iter().any(|it| it.source.starts_with("pl-")) => it.error(
+            format!("no rule of {} in {} opens port 2049 to {names}", target.id, target.zone),
+            format!("aws ec2 authorize-security-group-ingress --group-id {group} --protocol tcp --port 2049 --source-group {source}"),
+        ),
+        _ => it.skipped(format!("cannot tell whether {} admits {names}", target.id), format!("check by hand that {group} opens port 2049 to {}", first.name)),
+    }
+    Ok(())
+}
+
+fn admits(rule: &Rule, host: &Host) -> bool {
+    match rule.source.parse::<IpNet>() {
+        Ok(range) => range.prefix_len() == 0 || host.addresses.iter().any(|it| range.contains(it)),
+        Err(_) => host.instance.as_ref().is_some_and(|it| it.groups.contains(&rule.source)),
+    }
+}

@@ -1,0 +1,316 @@
+//! `gather`: what somebody needs to help from afar.
+
+mod redact;
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use efs_core::DRIVER_NAME;
+use efs_runtime::kubernetes::{claims_of, describe, status_of};
+use flate2::write::GzEncoder;
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, LogParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use self::redact::Redactor;
+use crate::cluster::{Cluster, Workload, list};
+use crate::output::{self, Format, Verdict};
+use crate::volume::{Volume, full_name};
+use crate::{Common, doctor, volumes};
+
+const LOG_LINES: i64 = 5000;
+
+/// Each one's group, version and kind, and the name of the only one that is ours.
+const KINDS: [([&str; 3], Option<&str>); 9] = [
+    (["storage.k8s.io", "v1", "CSIDriver"], Some(DRIVER_NAME)),
+    (["storage.k8s.io", "v1", "CSINode"], None),
+    (["coordination.k8s.io", "v1", "Lease"], Some("efs-csi-aws-com")),
+    (["efs-csi.io", "v1alpha1", "ElasticFileSystem"], None),
+    (["efs-csi.io", "v1alpha1", "VolumeMove"], None),
+    (["efs-csi.io", "v1alpha1", "DriverConfig"], None),
+    (["aws-efs.managed.openshift.io", "v1alpha1", "SharedVolume"], None),
+    (["operator.openshift.io", "v1", "ClusterCSIDriver"], Some(DRIVER_NAME)),
+    (
+        ["cloudcredential.openshift.io", "v1", "CredentialsRequest"],
+        Some("openshift-aws-efs-csi-driver"),
+    ),
+];
+
+#[derive(Args)]
+pub struct Options {
+    /// The archive to write; by default efs-csi-TIME.tar.gz
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Write the files here, and no archive
+    #[arg(long, value_name = "DIR", conflicts_with = "file")]
+    directory: Option<PathBuf>,
+    /// Only newer logs, such as 8h; at most 5,000 lines of each are taken
+    #[arg(long, env = "MUST_GATHER_SINCE", value_name = "TIME")]
+    since: Option<String>,
+    /// The same, as a time such as 2030-01-31T12:00:00Z
+    #[arg(long, env = "MUST_GATHER_SINCE_TIME", value_name = "TIME")]
+    since_time: Option<String>,
+    /// Leave out what needs AWS
+    #[arg(long)]
+    no_aws: bool,
+}
+
+impl Options {
+    /// `oc` sets its variables even when they are blank.
+    fn logs(&self) -> Result<LogParams> {
+        let [since, time] =
+            [&self.since, &self.since_time].map(|it| it.as_deref().filter(|it| !it.is_empty()));
+        let since = since.map(|it| {
+            humantime::parse_duration(it)
+                .with_context(|| format!("invalid --since {it:?}; use one such as 8h"))
+        });
+        let time = time.map(|it| {
+            it.parse().with_context(|| {
+                format!("invalid --since-time {it:?}; use one such as 2030-01-31T12:00:00Z")
+            })
+        });
+        let since_seconds = since
+            .transpose()?
+            .map(|it| it.as_secs().cast_signed())
+            .filter(|it| *it > 0 && time.is_none());
+        Ok(LogParams {
+            since_seconds,
+            since_time: time.transpose()?,
+            tail_lines: Some(LOG_LINES),
+            ..LogParams::default()
+        })
+    }
+}
+
+struct Harvest<'a> {
+    cluster: &'a Cluster,
+    redactor: Redactor,
+    files: BTreeMap<String, String>,
+    missing: Vec<String>,
+}
+
+pub async fn run(options: &Options, common: &Common) -> Result<Verdict> {
+    let logs = options.logs()?;
+    let cluster = &Cluster::read(common).await?;
+    let mut harvest = Harvest {
+        cluster,
+        redactor: Redactor::default(),
+        files: BTreeMap::new(),
+        missing: Vec::new(),
+    };
+    harvest.add("storageclasses", Ok(json!(*cluster.classes)));
+    harvest.add("persistentvolumes", Ok(cluster.volumes.iter().map(|it| json!(it.pv)).collect()));
+    harvest.add("nodes", Ok(json!(*cluster.nodes)));
+    for ([group, version, kind], name) in KINDS {
+        let only = name.map(|name| ListParams::default().fields(&format!("metadata.name={name}")));
+        let found = harvest
+            .list(&GroupVersionKind::gvk(group, version, kind), &only.unwrap_or_default())
+            .await;
+        harvest.add(&format!("{}s", kind.to_lowercase()), found);
+    }
+    for workload in &cluster.workloads {
+        let outcome = harvest.add_workload(workload, &logs).await;
+        harvest.note(&workload.reference(), outcome);
+    }
+    let outcome = harvest.add_users().await;
+    harvest.note("claims, their pods and Events", outcome);
+    let mut checks = doctor::Options::default();
+    checks.no_aws = options.no_aws;
+    let findings = Box::pin(doctor::examine(cluster, &checks, common)).await;
+    harvest
+        .files
+        .insert("doctor.txt".into(), String::from_utf8(output::render(&findings, Format::Table)?)?);
+    if !options.no_aws {
+        let entries =
+            Box::pin(volumes::survey(cluster, &volumes::Options::default(), common)).await;
+        harvest.add("volumes", entries.map(|it| json!(it)));
+    }
+
+    let (files, missing) = harvest.finish();
+    let now = Timestamp::now();
+    let path = options.directory.clone().or(options.file.clone());
+    let path =
+        path.unwrap_or_else(|| format!("efs-csi-{}.tar.gz", now.strftime("%Y%m%d-%H%M%S")).into());
+    let written = if options.directory.is_some() {
+        write_directory(&path, &files)
+    } else {
+        write_archive(&path, &files, now)
+    };
+    written.with_context(|| {
+        format!("cannot write {}; name another with --file or --directory", path.display())
+    })?;
+    let summary = match common.output {
+        Format::Json => {
+            format!("{:#}\n", json!({"path": path, "files": files.len(), "missing": missing}))
+        }
+        Format::Table => format!(
+            "Wrote {} files to {}. {} things could not be read.\n",
+            files.len(),
+            path.display(),
+            missing.len()
+        ),
+    };
+    Ok(output::write(summary.as_bytes()).map(|()| Verdict::Fine)?)
+}
+
+impl Harvest<'_> {
+    /// A part that cannot be read must not cost the rest.
+    fn note<T>(&mut self, what: &str, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.missing.push(format!("{what}: {error:#}"))).ok()
+    }
+
+    fn add(&mut self, name: &str, found: Result<Value>) {
+        if let Some(mut found) = self.note(name, found).filter(|it| *it != json!([])) {
+            self.redactor.clean(&mut found);
+            self.files.insert(format!("{name}.json"), format!("{found:#}\n"));
+        }
+    }
+
+    async fn list(&self, kind: &GroupVersionKind, only: &ListParams) -> Result<Value> {
+        match Api::<DynamicObject>::all_with(
+            self.cluster.client.clone(),
+            &ApiResource::from_gvk(kind),
+        )
+        .list(only)
+        .await
+        {
+            Err(error) if status_of(&error) == Some(404) => Ok(json!([])),
+            listed => {
+                Ok(json!(listed.map_err(|error| anyhow::Error::msg(describe(&error)))?.items))
+            }
+        }
+    }
+
+    async fn add_workload(&mut self, workload: &Workload, logs: &LogParams) -> Result<()> {
+        let (Workload { name, namespace, selector, .. }, kind) =
+            (workload, if workload.kind == "deployment" { "Deployment" } else { "DaemonSet" });
+        let only = ListParams::default()
+            .fields(&format!("metadata.name={name},metadata.namespace={namespace}"));
+        let (home, found) = (
+            format!("workloads/{namespace}/{name}"),
+            self.list(&GroupVersionKind::gvk("apps", "v1", kind), &only).await,
+        );
+        self.add(&format!("{home}/{}", workload.kind), found);
+        let api = Api::<Pod>::namespaced(self.cluster.client.clone(), namespace);
+        let pods = api.list(&ListParams::default().labels(selector)).await?.items;
+        self.add(&format!("{home}/pods"), Ok(json!(pods)));
+        for pod in &pods {
+            for container in pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten())
+            {
+                for (previous, suffix) in [(false, "log"), (true, "previous.log")]
+                    .into_iter()
+                    .filter(|it| !it.0 || container.restart_count > 0)
+                {
+                    let wanted = LogParams {
+                        container: Some(container.name.clone()),
+                        previous,
+                        ..logs.clone()
+                    };
+                    let (file, log) = (
+                        format!("{home}/{}.{}.{suffix}", pod.name_any(), container.name),
+                        api.logs(&pod.name_any(), &wanted).await,
+                    );
+                    let log =
+                        self.note(&file, log.map_err(|error| anyhow::Error::msg(describe(&error))));
+                    self.files.extend(log.map(|log| (file, log)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Of tenants' pods, only where they are and how far they got.
+    async fn add_users(&mut self) -> Result<()> {
+        let Cluster { client, volumes, classes, workloads, .. } = self.cluster;
+        let bound: HashSet<_> = volumes.iter().filter_map(Volume::claim).map(full_name).collect();
+        let key = |namespace: Option<String>, name: &str| {
+            format!("{}/{name}", namespace.unwrap_or_default())
+        };
+        let has_our_class = |it: &PersistentVolumeClaim| {
+            classes.iter().any(|class| {
+                it.spec.as_ref().is_some_and(|it| it.storage_class_name == class.metadata.name)
+            })
+        };
+        let claims = list(client, |it: &PersistentVolumeClaim| Some(it.clone())).await?;
+        let claims: Vec<_> = claims
+            .iter()
+            .filter(|it| has_our_class(it) || bound.contains(&key(it.namespace(), &it.name_any())))
+            .collect();
+        let names: HashSet<_> =
+            claims.iter().map(|it| key(it.namespace(), &it.name_any())).collect();
+        self.add("persistentvolumeclaims", Ok(json!(claims)));
+
+        let pods = list(client, |pod: &Pod| {
+            let (spec, status, claims) = (pod.spec.as_ref()?, pod.status.as_ref()?, claims_of(pod));
+            let summary = json!({"namespace": pod.namespace(), "name": pod.name_any(), "node": spec.node_name, "phase": status.phase, "conditions": status.conditions, "claims": claims});
+            (!claims.is_empty()).then(|| (pod.namespace(), claims, pod.uid(), summary))
+        })
+        .await?;
+        let pods: Vec<_> = pods
+            .iter()
+            .filter(|(namespace, claims, ..)| {
+                claims.iter().any(|it| names.contains(&key(namespace.clone(), it)))
+            })
+            .collect();
+        self.add("pods", Ok(pods.iter().map(|it| it.3.clone()).collect()));
+
+        let ours: HashSet<_> =
+            claims.iter().map(|it| it.uid()).chain(volumes.iter().map(|it| it.pv.uid())).collect();
+        let users: HashSet<_> = pods.iter().map(|it| &it.2).collect();
+        let is_wanted = |event: &&Event| {
+            let (about, reason) =
+                (&event.involved_object, event.reason.as_deref().unwrap_or_default());
+            // A tenant's failed probe can print anything.
+            (users.contains(&about.uid)
+                && ["Mount", "Volume", "Schedul"].iter().any(|it| reason.contains(it)))
+                || ours.contains(&about.uid)
+                || about.api_version.as_ref().is_some_and(|it| it.starts_with("efs-csi.io/"))
+                || workloads.iter().any(|it| {
+                    full_name(about).starts_with(&format!("{}/{}", it.namespace, it.name))
+                })
+        };
+        let events = list(client, |it: &Event| Some(it.clone())).await?;
+        self.add("events", Ok(json!(events.iter().filter(is_wanted).collect::<Vec<_>>())));
+        Ok(())
+    }
+
+    /// Last, since a secret that one file gave away may stand in any other.
+    fn finish(mut self) -> (BTreeMap<String, String>, Vec<String>) {
+        self.missing.iter_mut().for_each(|it| *it = self.redactor.scrub(it));
+        self.files.values_mut().for_each(|it| *it = self.redactor.scrub(it));
+        self.files.insert("missing.txt".into(), self.missing.join("\n"));
+        self.files.insert("version".into(), format!("efs-csi\n{}\n", env!("CARGO_PKG_VERSION")));
+        (self.files, self.missing)
+    }
+}
+
+fn write_directory(directory: &Path, files: &BTreeMap<String, String>) -> std::io::Result<()> {
+    for (name, text) in files {
+        let path = directory.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(directory))?;
+        fs::write(path, text)?;
+    }
+    Ok(())
+}
+
+fn write_archive(
+    path: &Path,
+    files: &BTreeMap<String, String>,
+    now: Timestamp,
+) -> std::io::Result<()> {
+    let mut archive =
+        tar::Builder::new(GzEncoder::new(File::create_new(path)?, flate2::Compression::default()));
+    for (name, text) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        header.set_mode(0o644);
+        header.set_mtime(now.as_second().unsigned_abs());
+        archive.append_data(&mut header, format!("efs-csi/{name}"), text.as_bytes())?;
+    }
+    archive.into_inner()?.finish()?.sync_all()
+}

@@ -1,0 +1,88 @@
+//! `kubectl efs`: the administrator's view of the driver, and of what it has in AWS.
+
+mod account;
+mod cluster;
+mod completion;
+mod doctor;
+mod gather;
+mod output;
+mod teardown;
+mod volume;
+mod volumes;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::output::{Format, Verdict};
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 all is well, 1 it found a problem, 2 wrong usage, 3 it could not finish";
+
+/// Checks, lists and tears down what efs-csi manages
+#[derive(Parser)]
+#[command(name = "kubectl-efs", bin_name = "kubectl efs", version, after_help = EXIT_CODES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+struct Common {
+    /// By default as kubectl finds it
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context to use in it
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The AWS region; by default the nodes', and with no cluster as for the AWS CLI
+    #[arg(long, global = true)]
+    region: Option<String>,
+    /// How to print
+    #[arg(long, short, global = true, default_value = "table")]
+    output: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the installation, IAM, classes, network and PVs, or say why a claim is stuck
+    Doctor(doctor::Options),
+    /// List claims beside their access points and file systems, with the orphans of both
+    Volumes(volumes::Options),
+    /// Remove what a cluster owns in AWS. It needs no cluster
+    Teardown(teardown::Options),
+    /// Write a support archive that holds no secret
+    Gather(gather::Options),
+    /// Print a shell's completions for kubectl-efs
+    Completions { shell: clap_complete::Shell },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let words: Vec<_> = std::env::args_os().collect();
+    let called = words.first().and_then(|it| Path::new(it).file_name()?.to_str());
+    let Arguments { command, common } = match called {
+        Some("kubectl_complete-efs") => return completion::answer_kubectl(&words[1..]),
+        // `oc adm must-gather` runs this name, in a pod with no AWS credentials.
+        Some("gather") => {
+            Arguments::parse_from(["", "gather", "--no-aws", "--directory=/must-gather"])
+        }
+        _ => Arguments::parse(),
+    };
+    let outcome = match &command {
+        Command::Doctor(options) => Box::pin(doctor::run(options, &common)).await,
+        Command::Volumes(options) => Box::pin(volumes::run(options, &common)).await,
+        Command::Teardown(options) => Box::pin(teardown::run(options, &common)).await,
+        Command::Gather(options) => Box::pin(gather::run(options, &common)).await,
+        Command::Completions { shell } => completion::print_script(*shell),
+    };
+    let verdict = outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        Verdict::Unfinished
+    });
+    ExitCode::from(verdict as u8)
+}

@@ -1,0 +1,38 @@
+//! Telling a `VolumeMove` where it stands.
+
+use efs_api::{Condition, MovePhase, MoveStatus, VolumeMove};
+use kube::api::{Patch, PatchParams};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use super::Context;
+use crate::problem::Problem;
+
+impl Context {
+    pub(super) async fn report(
+        &self,
+        request: &VolumeMove,
+        mut status: MoveStatus,
+        reason: &str,
+        message: &str,
+    ) -> Result<(), Problem> {
+        let before = request.status.clone().unwrap_or_default();
+        status.conditions.clone_from(&before.conditions);
+        Condition::new("Complete", status.phase == Some(MovePhase::Succeeded), reason, message)
+            .put_in(&mut status.conditions);
+        if status == before {
+            return Ok(());
+        }
+        let patch = Patch::Merge(json!({"metadata": {"uid": request.uid()}, "status": status}));
+        let api = self.api::<VolumeMove>(&request.namespace().unwrap_or_default());
+        api.patch_status(&request.name_any(), &PatchParams::default(), &patch).await?;
+        match status.phase.filter(|_| status.phase != before.phase) {
+            Some(MovePhase::Failed) => {
+                self.events.warning(&request.object_ref(&()), "MoveFailed", message.into());
+            }
+            Some(_) => self.events.normal(&request.object_ref(&()), "MoveAdvanced", message.into()),
+            None => {}
+        }
+        Ok(())
+    }
+}

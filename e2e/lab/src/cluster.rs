@@ -1,0 +1,76 @@
+//! Any cluster, through kubectl.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::shell::{Run, wait_for, wait_until};
+
+/// Objects are named as kubectl would have them, such as `data --namespace=a`.
+pub struct Cluster(Box<dyn Fn() -> Command + Send + Sync>);
+
+impl Cluster {
+    pub fn new(kubectl: impl Fn() -> Command + Send + Sync + 'static) -> Self {
+        Self(Box::new(kubectl))
+    }
+
+    /// Runs kubectl with the words of `line`.
+    pub fn kubectl(&self, line: &str) -> anyhow::Result<String> {
+        (self.0)().args(line.split_whitespace()).read()
+    }
+
+    /// Applies YAML or JSON.
+    pub fn apply(&self, manifest: &(impl ToString + ?Sized)) -> anyhow::Result<()> {
+        let flags = ["apply", "--server-side", "--force-conflicts", "--filename=-"];
+        (self.0)().args(flags).read_with(&manifest.to_string()).map(drop)
+    }
+
+    /// What `kubectl get` finds, or null.
+    pub fn get(&self, what: &str) -> anyhow::Result<Value> {
+        let found = self.kubectl(&format!("get {what} --ignore-not-found --output=json"))?;
+        Ok(if found.is_empty() { Value::Null } else { serde_json::from_str(&found)? })
+    }
+
+    /// Runs a shell script in a pod, named as kubectl would have it.
+    pub fn exec(&self, pod: &str, script: &str) -> anyhow::Result<String> {
+        (self.0)().arg("exec").args(pod.split(' ')).args(["--", "sh", "-c", script]).read()
+    }
+
+    pub fn apply_all(&self, objects: &[Value]) -> anyhow::Result<()> {
+        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))
+    }
+
+    /// Waits for a claim to bind, and returns its PV.
+    pub fn bound_volume(&self, claim: &str) -> anyhow::Result<Value> {
+        let name = wait_for(&format!("claim {claim} to bind"), || {
+            let claim = self.get(&format!("pvc {claim}"))?;
+            let is_bound = claim["status"]["phase"] == "Bound";
+            Ok(claim["spec"]["volumeName"].as_str().filter(|_| is_bound).map(str::to_owned))
+        })?;
+        self.get(&format!("pv {name}"))
+    }
+
+    pub fn wait_until_running(&self, pod: &str) -> anyhow::Result<()> {
+        let is_running = || Ok(self.get(&format!("pod {pod}"))?["status"]["phase"] == "Running");
+        wait_until(&format!("pod {pod} to run"), is_running)
+    }
+
+    pub fn wait_until_gone(&self, what: &str) -> anyhow::Result<()> {
+        wait_until(&format!("{what} to go"), || Ok(self.get(what)?.is_null()))
+    }
+
+    /// The Events about objects called `name`, in any namespace.
+    pub fn events(&self, name: &str) -> anyhow::Result<Vec<Value>> {
+        let found = self
+            .get(&format!("events --all-namespaces --field-selector=involvedObject.name={name}"))?;
+        Ok(found["items"].as_array().cloned().unwrap_or_default())
+    }
+
+    /// Waits for an Event, and returns its message.
+    pub fn event(&self, name: &str, reason: &str) -> anyhow::Result<String> {
+        wait_for(&format!("a {reason} Event on {name}"), || {
+            let found = self.events(name)?.into_iter().find(|event| event["reason"] == reason);
+            Ok(found.and_then(|event| event["message"].as_str().map(str::to_owned)))
+        })
+    }
+}

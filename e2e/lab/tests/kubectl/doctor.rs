@@ -1,0 +1,145 @@
+//! A sound installation on real nodes, and then one fault after another.
+
+use anyhow::Result;
+use efs_lab::objects::{With, claim, class, pod, static_volume};
+use efs_lab::{FILE_SYSTEM as FS, Lab, NODES, Tier, repository};
+use efs_sim::{Effect, Fault, NODE_GROUP, Operation, Settings};
+use serde_json::json;
+
+use crate::{efs, gather, target};
+
+const ACCOUNT: &str = "serviceaccount efs-csi-controller-sa -n kube-system";
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn each_fault_is_found_with_its_fix_and_an_archive_holds_no_secret() -> Result<()> {
+    let lab = Lab::start(Tier::Cluster, &|_| {})?;
+    let said = efs(&lab, "doctor -o json")?;
+    assert_eq!(said.code, 1);
+    said.item(&["Error", "csidriver/", "install the efs-csi chart"]);
+    said.item(&["Error", "not registered on node-a, node-b"]);
+
+    lab.install_chart(&["--wait"])?;
+    lab.apply_all(&[class("efs", FS), claim("data", "efs"), pod("user", NODES[0].0, "data")])?;
+    lab.wait_until_running("user")?;
+    network(&lab)?;
+    iam(&lab)?;
+    gather::check(&lab)?;
+    claims(&lab)?;
+    twins(&lab)
+}
+
+fn network(lab: &Lab) -> Result<()> {
+    lab.change_file_system(FS, |it| it.mount_targets = vec![target(1)])?;
+    lab.change_network(|it| {
+        it.groups.entry(NODE_GROUP.into()).or_default().rules =
+            [(22, NODE_GROUP.into()), (2049, "192.168.0.0/16".into())].into();
+    })?;
+    let said = efs(lab, "doctor -o json")?;
+    said.item(&[
+        "Error",
+        "no mount target in us-east-1b, for node-b",
+        "--subnet-id subnet-00000002",
+    ]);
+    said.item(&["Error", "port 2049 to node-a", &format!("--source-group {NODE_GROUP}")]);
+    let said = efs(lab, "doctor pvc/data -o json")?;
+    assert!(
+        said.out.contains("port 2049 to node-a") && !said.out.contains("node-b"),
+        "{}",
+        said.out
+    );
+
+    lab.change_file_system(FS, |it| it.mount_targets.push(target(2)))?;
+    for source in [NODE_GROUP, "10.99.0.0/16"] {
+        lab.change_network(|it| {
+            it.groups.entry(NODE_GROUP.into()).or_default().rules = [(2049, source.into())].into();
+        })?;
+        let said = efs(lab, "doctor")?;
+        assert!(
+            said.code == 0
+                && said.out.starts_with("RESULT ")
+                && said.out.contains("port 2049 is open"),
+            "{}",
+            said.out
+        );
+    }
+    Ok(())
+}
+
+fn iam(lab: &Lab) -> Result<()> {
+    lab.kubectl(&format!(
+        "annotate {ACCOUNT} eks.amazonaws.com/role-arn=arn:aws:iam::111122223333:role/efs"
+    ))?;
+    efs(lab, "doctor -o json")?.item(&["Error", "role/efs does not exist"]);
+    let trust = std::fs::read_to_string(repository().join("iam/irsa-trust.json"))?;
+    let trusting = |policy: &str| Settings {
+        trust_policies: [("efs".into(), policy.into())].into(),
+        ..Settings::default()
+    };
+    lab.configure_aws(&trusting(&trust.replace("kube-system", "other")))?;
+    efs(lab, "doctor -o json")?
+        .item(&["Error", "does not admit system:serviceaccount:kube-system:"]);
+
+    lab.configure_aws(&Settings {
+        faults: vec![Fault { operation: Operation::GetRole, effect: Effect::Deny, times: 1 }],
+        ..trusting(&trust)
+    })?;
+    let said = efs(lab, "doctor -o json")?;
+    assert_eq!((said.code, &said.item(&["iam:GetRole"])["severity"]), (3, &json!("Unknown")));
+    efs(lab, "doctor -o json")?.item(&["\"Ok\"", "role/efs"]);
+    lab.apply(&class("untagged", FS).with(json!({"parameters": {"enableTagging": "false"}})))?;
+    efs(lab, "doctor -o json")?.item(&[
+        "Error",
+        "elasticfilesystem:CreateAccessPoint",
+        "iam/efs-ap.json",
+    ]);
+    lab.kubectl("delete storageclass untagged").map(drop)
+}
+
+fn claims(lab: &Lab) -> Result<()> {
+    let with = |name, parameters| class(name, FS).with(json!({"parameters": parameters}));
+    lab.apply_all(&[
+        with("bad", json!({"directoryPerms": "rwx"})),
+        with("stray", json!({"basepth": "/a"})),
+        with("files", json!({"provisioningMode": "efs-dir"})),
+        with("full", json!({"gidRangeStart": "49999", "gidRangeEnd": "50000"})),
+        class("absent", "fs-0000dead"),
+        class("patient", FS).with(json!({"volumeBindingMode": "WaitForFirstConsumer"})),
+    ])?;
+    lab.apply_all(&["bad", "patient", "full", "no-class"].map(|name| claim(name, name)))?;
+    lab.bound_volume("full").and_then(|_| lab.event("bad", "ProvisioningFailed"))?;
+    let said = efs(lab, "doctor -o json")?;
+    said.item(&["Error", "storageclass/bad", "directoryPerms"]);
+    said.item(&["Warning", "storageclass/stray", "basePath"]);
+    said.item(&["Error", "storageclass/files", "controller.dataAccess"]);
+    said.item(&["Error", "storageclass/full", "2 of 2 GIDs"]);
+    said.item(&["Error", "storageclass/absent", "no file system fs-0000dead"]);
+    assert!(said.items().iter().all(|it| it["fix"].is_null() == (it["severity"] == "Ok")));
+
+    lab.kubectl("delete pvc data --wait=false")?;
+    for (name, code, cause) in [
+        ("bad", 1, "ProvisioningFailed"),
+        ("patient", 0, "waits for a pod"),
+        ("no-class", 1, "no-class does not exist"),
+        ("data", 1, "deletion waits for user"),
+        ("full -n kube-system", 1, "does not exist in the namespace kube-system"),
+        ("full", 0, "bound to pvc-"),
+    ] {
+        let said = efs(lab, &format!("doctor pvc/{name}"))?;
+        assert!(said.code == code && said.out.contains(cause), "{name}: {}", said.out);
+    }
+    Ok(())
+}
+
+/// `cargo xtask e2e` shows that the handle in the fix lets the pod start.
+fn twins(lab: &Lab) -> Result<()> {
+    lab.apply_all(&[static_volume("one", FS), static_volume("two", FS)].concat())?;
+    lab.bound_volume("one").and_then(|_| lab.bound_volume("two"))?;
+    let fix = format!("handle {FS}:/.,");
+    efs(lab, "doctor -o json")?.item(&["Warning", "the PVs one, two", &fix]);
+    let volumes = [("data", "one"), ("more", "two")]
+        .map(|(name, claim)| json!({"name": name, "persistentVolumeClaim": {"claimName": claim}}));
+    lab.apply(&pod("both", NODES[1].0, "one").with(json!({"spec": {"volumes": volumes}})))?;
+    efs(lab, "doctor pvc/two -o json")?.item(&["Error", "the PVs one, two", "pod both", &fix]);
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Orphans in both directions.
+
+use anyhow::Result;
+use efs_lab::objects::{With, claim, class, static_volume};
+use efs_lab::{FILE_SYSTEM as FS, Lab, Tier};
+use efs_sim::{FileSystem, Policy, Seed, Settings};
+use serde_json::json;
+
+use crate::efs;
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_retained_volume_whose_pv_was_deleted_is_an_orphan_with_its_former_claim() -> Result<()> {
+    let lab = Lab::start(Tier::ControlPlane, &|_| {})?;
+    lab.install_chart(&[])?;
+    lab.apply(&class("kept", FS).with(json!({"reclaimPolicy": "Retain"})))?;
+    for (name, policy) in [("untagged", Policy::Managed), ("tagged", Policy::AllowAll)] {
+        lab.configure_aws(&Settings { policy, ..Settings::default() })?;
+        let _controller = lab.spawn(&mut lab.controller(None)?)?;
+        lab.apply(&claim(name, "kept")).and_then(|()| lab.bound_volume(name))?;
+        efs_lab::shell::wait_until("its mark to go", || {
+            Ok(!lab.get(&format!("pvc {name}"))?.to_string().contains("efs-csi.io/provisioning"))
+        })?;
+    }
+    let (said, made) = (efs(&lab, "volumes -o json")?, lab.aws()?.access_points);
+    assert_eq!((said.code, said.items().len()), (0, 2));
+    for it in &made {
+        said.item(&["\"Ok\"", &it.id, &it.path, "\"claim\":\"default/", "\"gid\":5000"]);
+    }
+
+    lab.kubectl("delete pvc --all")
+        .and_then(|_| lab.kubectl("wait --for=jsonpath={.status.phase}=Released pv --all"))?;
+    efs(&lab, "volumes -o json")?.item(&["Released", "\"formerClaim\":\"default/tagged\""]);
+    lab.kubectl("delete pv --all")?;
+    let said = efs(&lab, "volumes")?;
+    assert!(
+        said.code == 1
+            && ["was default/untagged", "was default/tagged", &made[0].id]
+                .iter()
+                .all(|it| said.out.contains(it)),
+        "{}",
+        said.out
+    );
+    lab.kubectl("delete events --all")?;
+    let said = efs(&lab, "volumes -o json")?;
+    said.item(&["NoVolume", "\"default/tagged\""]);
+    said.item(&["NoVolume", "\"formerClaim\":\"UID "]);
+    assert_eq!(lab.aws()?.access_points, made);
+
+    let ours = [(
+        "efs-csi.io/cluster-id".into(),
+        lab.kubectl("get namespace kube-system -o jsonpath={.metadata.uid}")?,
+    )];
+    let (forgotten, strangers) = (
+        lab.add_file_system_like(FileSystem { tags: ours.into(), ..FileSystem::default() })?,
+        lab.add_file_system(None)?,
+    );
+    let seed = |file_system: &str, extra_tags| Seed {
+        file_system: file_system.into(),
+        token: file_system.into(),
+        path: "/x".into(),
+        id: None,
+        extra_tags,
+    };
+    lab.seed_access_points(&[
+        seed(FS, [("efs-csi.io/cluster-id".into(), "another".into())].into()),
+        seed(&strangers, [].into()),
+    ])?;
+    lab.apply_all(
+        &[
+            static_volume("a", &format!("{FS}::fsap-0000dead")),
+            static_volume("b", "fs-0000dead"),
+            static_volume("c", FS),
+        ]
+        .concat(),
+    )?;
+    let said = efs(&lab, "volumes --orphans -o json")?;
+    for texts in [
+        ["NoAccessPoint", "fsap-0000dead"],
+        ["NoFileSystem", "fs-0000dead"],
+        ["NoVolume", &forgotten],
+    ] {
+        said.item(&texts);
+    }
+    assert_eq!(said.items().len(), 5, "{}", said.out);
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! The operator is killed at each of its writes, to AWS and to the API server.
+
+use anyhow::{Context, Result};
+use efs_lab::shell::{wait_for, wait_until};
+use efs_sim::Settings;
+use rstest::rstest;
+
+use crate::gate::{Fate, Gate};
+use crate::scene::{A, B, Scene, pace, to_b};
+
+#[rstest]
+#[case::before(Fate::NeverArrives, false)]
+#[case::after(Fate::TakesEffect, false)]
+#[case::late(Fate::Straggles, false)]
+#[case::after_and_cancelled_meanwhile(Fate::TakesEffect, true)]
+#[ignore = "needs the lab: cargo xtask test"]
+fn a_kill_at_any_write_ends_with_one_whole_volume(
+    #[case] fate: Fate,
+    #[case] is_cancelled: bool,
+) -> Result<()> {
+    let (mut scene, mut steps) = (Scene::idle()?, Vec::new());
+    let (gate, _proxy) = Gate::start(&scene)?;
+    let url = format!("http://{}", gate.address);
+    scene.command = Scene::command(&scene, Some(&url))?;
+    let settle_time =
+        if fate == Fate::Straggles { "--settle-time=1500ms" } else { "--settle-time=500ms" };
+    scene.command.args(["--move-retention=0s", settle_time]).env("AWS_ENDPOINT_URL", url);
+    scene
+        .configure_aws(&Settings { read_lag_ms: 100, ..pace(0) })
+        .and_then(|()| scene.restart())?;
+    for step in 0.. {
+        let name = format!("data-{step}");
+        scene.add_plain_claim(&name, "plain")?;
+        let (uid, sprung) =
+            (scene.get(&format!("pvc {name}"))?["metadata"]["uid"].take(), gate.arm(step, fate));
+        scene.apply(&to_b(&name))?;
+        let killed_at = wait_for("the step, or the end", || {
+            let is_over = scene.kubectl(&format!("get volumemove {name}"))?.contains("Succeeded")
+                && !scene.has_records()?;
+            Ok(sprung.try_recv().ok().map(Some).or(is_over.then_some(None)))
+        })?;
+        let Some(killed_at) = killed_at else { break };
+        scene.operator = None;
+        gate.disarm();
+        let is_committed =
+            scene.get(&format!("pv {name}"))?.to_string().contains("efs-csi.io/copy-of");
+        if is_cancelled {
+            scene.kubectl(&format!("delete volumemove {name}"))?;
+        }
+        scene
+            .restart()
+            .and_then(|()| wait_until("the straggler to land", || Ok(!gate.has_straggler())))?;
+        if !is_cancelled {
+            scene.status(&name, "Succeeded").context(killed_at.clone())?;
+        }
+        assert_eq!(scene.leftovers().context(killed_at.clone())?, (step + 1, 0), "{killed_at}");
+        let (volume, pv) = (scene.volume_of(&name)?.1, scene.bound_volume(&name)?);
+        assert_eq!(
+            [&*volume.content, &volume.zone],
+            [&*name, if is_cancelled && !is_committed { A } else { B }],
+            "{killed_at}"
+        );
+        assert_eq!(
+            [&pv["spec"]["claimRef"]["uid"], &pv["spec"]["persistentVolumeReclaimPolicy"]],
+            [&uid, &"Delete".into()]
+        );
+        assert!(pv["metadata"]["labels"].is_null(), "{killed_at}");
+        steps.push(killed_at);
+    }
+    for expected in [
+        "CreateSnapshot",
+        "CreateVolume",
+        "DELETE /api/v1/persistentvolumes/data",
+        "DeleteVolume",
+        "DeleteSnapshot",
+    ] {
+        assert!(steps.iter().any(|it| it.contains(expected)), "{steps:?}");
+    }
+    Ok(())
+}

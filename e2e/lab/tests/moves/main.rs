@@ -1,0 +1,9 @@
+//! `VolumeMove`, with the real scheduler and controllers, and nodes that are only objects.
+
+mod crashes;
+#[path = "../crashes/gate.rs"]
+mod gate;
+mod moto;
+mod requests;
+mod scene;
+mod stranded;

@@ -1,0 +1,177 @@
+//! Coming after Red Hat's operator, and after the community's.
+
+use anyhow::Result;
+use efs_lab::objects::{DRIVER, With, class, pod, static_volume};
+use efs_lab::shell::wait_until;
+use efs_lab::{FILE_SYSTEM, NODES, Tier};
+use efs_sim::Seed;
+use serde_json::{Value, json};
+
+use crate::platform::{NAMESPACE, beside_the_driver, object};
+use crate::pods::{check_it_writes, simulator_volume, start_writer};
+use crate::scene::{CONTROLLER, CREDENTIALS, NODE, REQUEST, Scene, config, keys, request, secret};
+use crate::shared_volumes::community_trio;
+
+fn workload(kind: &str, name: &str, namespace: &str) -> Value {
+    let (labels, containers) = (
+        json!({"app": name}),
+        ["csi-driver", "csi-liveness-probe"].map(|it| json!({"name": it, "image": "absent"})),
+    );
+    json!({
+        "apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"nodeSelector": {"no": "node"}, "containers": containers}},
+        },
+    })
+}
+
+fn csi_driver() -> Value {
+    let spec = json!({"attachRequired": false, "podInfoOnMount": false, "volumeLifecycleModes": ["Persistent"]});
+    json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": DRIVER}, "spec": spec})
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn red_hats_objects_are_adopted_once_it_has_gone_and_removal_can_be_forced() -> Result<()> {
+    let mut scene = Scene::idle(Tier::ControlPlane)?;
+    let finalizers = ["Controller", "Node"].map(|it| {
+        format!(
+            "aws-efs-csi-driver-operator.operator.openshift.io/AWSEFSDriver{it}ServiceController"
+        )
+    });
+    let rbac = json!({"apiVersion": "rbac.authorization.k8s.io/v1"});
+    scene.apply_all(&[
+        workload("Deployment", "aws-efs-csi-driver-operator", NAMESPACE),
+        workload("Deployment", "aws-efs-csi-driver-controller", NAMESPACE),
+        // A tenant's, which hold nothing up.
+        workload("Deployment", "aws-efs-operator", "default"),
+        workload("DaemonSet", "efs-csi-node", "default"),
+        workload("DaemonSet", "aws-efs-csi-driver-node", NAMESPACE),
+        object("ClusterRole", "efs-kube-rbac-proxy-role", rbac),
+        beside_the_driver(object("ServiceAccount", "aws-efs-csi-driver-node-sa", json!({}))),
+        csi_driver(),
+        secret(CREDENTIALS, keys("first")),
+        request(json!({})).with(json!({"metadata": {"finalizers": finalizers}})),
+        pod("user", "", "old").with(json!({"spec": {"nodeName": "absent", "nodeSelector": null}})),
+        object("Node", "absent", json!({})),
+    ])?;
+    scene.apply_all(&static_volume("old", FILE_SYSTEM))?;
+    let adopted = [
+        CONTROLLER,
+        NODE,
+        "csidriver efs.csi.aws.com",
+        "serviceaccount aws-efs-csi-driver-node-sa",
+    ];
+    let uids = |scene: &Scene| {
+        adopted
+            .iter()
+            .map(|it| Ok(scene.own(it)?["metadata"]["uid"].take()))
+            .collect::<Result<Vec<_>>>()
+    };
+    let (volume, before) = (scene.bound_volume("old")?, uids(&scene)?);
+
+    scene.restart(&[])?;
+    assert!(scene.condition("Degraded", "AnotherOperator")?.contains("Subscription"));
+    scene.wait_for_state("Blocked")?;
+    assert_eq!(
+        (scene.made()?.len(), &scene.get(REQUEST)?["metadata"]["finalizers"]),
+        (0, &json!(finalizers))
+    );
+
+    scene.kubectl(&format!("delete deployment aws-efs-csi-driver-operator -n {NAMESPACE}"))?;
+    scene.settle().and_then(|()| scene.wait_until_gone("clusterrole efs-kube-rbac-proxy-role"))?;
+    assert_eq!(
+        (uids(&scene)?, &scene.get(REQUEST)?["metadata"]["finalizers"]),
+        (before, &json!(["efs-csi.io/driver"]))
+    );
+    for what in [CONTROLLER, NODE] {
+        assert!(!scene.own(what)?["spec"].to_string().contains("csi-liveness-probe"));
+    }
+
+    // No kubelet would end the driver's pods there.
+    scene.kubectl(&format!("delete {REQUEST} --wait=false"))?;
+    assert!(scene.condition("Degraded", "InUse")?.contains("default/user"));
+    scene.kubectl(&format!("annotate {REQUEST} efs-csi.io/force-removal=true"))?;
+    scene.wait_until_gone(REQUEST)?;
+    assert_eq!((scene.made()?.len(), scene.bound_volume("old")?), (0, volume));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn the_community_operators_volumes_work_on_through_a_takeover() -> Result<()> {
+    let scene = Scene::idle(Tier::Cluster)?;
+    let (home, crd) =
+        ("openshift-operators", scene.get("crd sharedvolumes.aws-efs.managed.openshift.io")?);
+    let owner = json!({"apiVersion": crd["apiVersion"], "kind": crd["kind"], "name": crd["metadata"]["name"], "uid": crd["metadata"]["uid"]});
+    let owned = |object: Value| object.with(json!({"metadata": {"ownerReferences": [owner]}}));
+    let paths = ["/var/lib/kubelet", "/var/run/efs", "/run/efs-sim"].into_iter().zip([
+        "kubelet",
+        "state",
+        "simulator",
+    ]);
+    let (volumes, mounts): (Vec<_>, Vec<_>) = paths
+        .map(|(path, name)| {
+            let propagation = if name == "kubelet" { "Bidirectional" } else { "None" };
+            (
+                json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}),
+                json!({"name": name, "mountPath": path, "mountPropagation": propagation}),
+            )
+        })
+        .unzip();
+    // Our plugin with no agent stands in for its node pod.
+    let plugin = json!({
+        "name": "efs-plugin", "image": concat!("localhost/efs-csi-mounter:", env!("CARGO_PKG_VERSION")),
+        "args": ["--endpoint=unix:///var/lib/kubelet/plugins/efs.csi.aws.com/csi.sock", "--kubelet-dir=/var/lib/kubelet", "--state-dir=/var/lib/kubelet/plugins/other"],
+        "env": [{"name": "CSI_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}, {"name": "KUBERNETES_SERVICE_HOST", "value": ""}],
+        "securityContext": {"privileged": true}, "volumeMounts": mounts,
+    });
+    let pods = json!({"nodeSelector": null, "hostNetwork": true, "serviceAccountName": "efs-csi-sa", "containers": [plugin], "volumes": volumes});
+    let access_point = scene.seed_access_point(&Seed {
+        file_system: FILE_SYSTEM.into(),
+        token: "old".into(),
+        path: "/old".into(),
+        id: Some(7),
+        ..Seed::default()
+    })?;
+    scene.apply_all(&[
+        workload("Deployment", "aws-efs-operator", home),
+        owned(object("ServiceAccount", "efs-csi-sa", json!({"metadata": {"namespace": home}}))),
+        owned(
+            workload("DaemonSet", "efs-csi-node", home)
+                .with(json!({"spec": {"template": {"spec": pods}}})),
+        ),
+        owned(csi_driver()),
+        owned(class("efs-sc", "").with(json!({"parameters": null}))),
+    ])?;
+    scene.apply_all(&community_trio("old", &access_point))?;
+    start_writer(&scene, "pvc-old")?;
+
+    scene.apply_all(&[
+        scene.deployment.clone(),
+        secret(CREDENTIALS, keys("first")),
+        config(json!({"node": simulator_volume()})),
+        request(json!({})),
+    ])?;
+    assert!(
+        scene
+            .condition("Degraded", "AnotherOperator")?
+            .contains("openshift-operators/aws-efs-operator")
+    );
+    assert_eq!(scene.made()?, [""; 0]);
+    scene.kubectl(&format!("delete deployment aws-efs-operator -n {home}"))?;
+    scene.condition("Available", "AsExpected").and_then(|_| check_it_writes(&scene))?;
+    assert_eq!(
+        scene.kubectl(&format!("get daemonsets,serviceaccounts -n {home} -o name"))?,
+        "serviceaccount/default"
+    );
+    assert!(!scene.get("csidrivers,storageclasses")?.to_string().contains("ownerReferences"));
+
+    scene.apply(&pod("reader", NODES[1].0, "pvc-old"))?;
+    scene.wait_until_running("reader")?;
+    assert_eq!(scene.exec("reader", "ls /data")?, "log");
+    wait_until("the SharedVolume", || {
+        Ok(scene.get("sharedvolume old")?["status"]["phase"] == "Ready")
+    })
+}

@@ -1,0 +1,9 @@
+//! The operator on an API server that has OpenShift's kinds, with only the rights of its CSV.
+
+mod arrival;
+mod lifecycle;
+mod platform;
+mod pods;
+mod proxy;
+mod scene;
+mod shared_volumes;

@@ -1,0 +1,110 @@
+//! Claims of every mode come and go, while processes die, the API server restarts and AWS misbehaves.
+//!
+//! `cargo xtask soak` sets the seed and the number of steps.
+
+mod claims;
+mod processes;
+
+use anyhow::Result;
+use efs_sim::{Effect, Fault, Operation, Settings};
+use fastrand::Rng;
+
+use crate::claims::Claims;
+use crate::processes::Processes;
+
+#[derive(Debug, Clone, Copy)]
+enum Step {
+    Create,
+    Clone,
+    Write,
+    Resize,
+    Delete,
+    KillLeader,
+    StopLeader,
+    KillOperator,
+    UpsetAws,
+    RestartApiServer,
+}
+
+/// Each round has these steps in a new order, so that a short run has them all.
+const ROUND: [(Step, usize); 10] = [
+    (Step::Create, 14),
+    (Step::Clone, 3),
+    (Step::Write, 7),
+    (Step::Resize, 2),
+    (Step::Delete, 11),
+    (Step::KillLeader, 3),
+    (Step::StopLeader, 1),
+    (Step::KillOperator, 2),
+    (Step::UpsetAws, 6),
+    (Step::RestartApiServer, 1),
+];
+
+const CALLS: [Operation; 8] = [
+    Operation::CreateAccessPoint,
+    Operation::CreateAccessPoint,
+    Operation::DeleteAccessPoint,
+    Operation::DescribeAccessPoints,
+    Operation::CreateFileSystem,
+    Operation::CreateMountTarget,
+    Operation::CreateSecurityGroup,
+    Operation::DeleteFileSystem,
+];
+
+fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
+    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
+}
+
+fn trouble(random: &mut Rng) -> Settings {
+    let effects = [Effect::Throttle, Effect::ServerError, Effect::LoseReply];
+    let faults = CALLS.map(|operation| Fault {
+        operation,
+        effect: effects[random.usize(..3)],
+        times: random.u32(..5),
+    });
+    let calls_per_second = random.bool().then_some(15.0);
+    Settings {
+        faults: faults.into(),
+        calls_per_second,
+        latency_ms: random.u64(..300),
+        read_lag_ms: random.u64(..300),
+        ..Settings::default()
+    }
+}
+
+#[test]
+#[ignore = "needs the lab: cargo xtask test"]
+fn nothing_is_leaked_shared_stuck_or_lost() -> Result<()> {
+    let (mut random, steps) =
+        (Rng::with_seed(setting("EFS_SOAK_SEED", 1)), setting("EFS_SOAK_STEPS", 50));
+    let lab = processes::start_lab()?;
+    let (mut processes, mut claims) = (Processes::start(&lab)?, Claims::new(&lab)?);
+    let mut round = Vec::new();
+    for number in 0..steps {
+        if round.is_empty() {
+            round.extend(ROUND.iter().flat_map(|&(step, times)| std::iter::repeat_n(step, times)));
+            random.shuffle(&mut round);
+        }
+        // A generator for each step, so that what one finds cannot change the next.
+        let (step, own) = (round.remove(0), &mut random.fork());
+        println!("{number}: {step:?}");
+        match step {
+            Step::Create => claims.create(),
+            Step::Clone => claims.clone_one(own),
+            Step::Write => claims.write(own),
+            Step::Resize => claims.resize(own),
+            Step::Delete => claims.delete(own),
+            Step::KillLeader => processes.end_leader(true),
+            Step::StopLeader => processes.end_leader(false),
+            Step::KillOperator => processes.kill_operator(),
+            Step::UpsetAws => lab.configure_aws(&trouble(own)),
+            Step::RestartApiServer => lab.restart_api_server(),
+        }?;
+        processes.revive()?;
+        std::thread::sleep(std::time::Duration::from_millis(own.u64(..600)));
+    }
+    lab.configure_aws(&Settings::default())?;
+    claims.check(|| processes.revive())?;
+    claims.delete_all()?;
+    claims.check(|| processes.revive())
+}

@@ -1,0 +1,116 @@
+# `cargo xtask bundle` adds the version, the images, the icon, the contacts, and the rights on the
+# objects that the operator manages.
+apiVersion: operators.coreos.com/v1alpha1
+kind: ClusterServiceVersion
+metadata:
+  labels:
+    operatorframework.io/os.linux: supported
+  annotations:
+    capabilities: Seamless Upgrades
+    categories: Storage,Cloud Provider
+    description: Amazon EFS volumes, with dynamic provisioning and file systems on demand.
+    support: Community
+    operatorframework.io/suggested-namespace: openshift-cluster-csi-drivers
+    features.operators.openshift.io/csi: "true"
+    features.operators.openshift.io/proxy-aware: "true"
+    features.operators.openshift.io/tls-profiles: "true"
+    features.operators.openshift.io/token-auth-aws: "true"
+    features.operators.openshift.io/token-auth-azure: "false"
+    features.operators.openshift.io/token-auth-gcp: "false"
+    features.operators.openshift.io/fips-compliant: "false"
+    features.operators.openshift.io/cnf: "false"
+    features.operators.openshift.io/cni: "false"
+    alm-examples: >-
+      [{"apiVersion": "efs-csi.io/v1alpha1", "kind": "DriverConfig", "metadata": {"name": "cluster"}, "spec": {"fileSystems": true}},
+      {"apiVersion": "efs-csi.io/v1alpha1", "kind": "ElasticFileSystem", "metadata": {"name": "shared"}, "spec": {}}]
+spec:
+  displayName: EFS CSI Driver (efs-csi)
+  description: |
+    Runs the CSI driver `efs.csi.aws.com`, which gives pods shared volumes on Amazon EFS. It takes over
+    the volumes of Red Hat's EFS operator and of the community one. It is not AWS's or Red Hat's.
+
+    The driver appears once you create this:
+
+        apiVersion: operator.openshift.io/v1
+        kind: ClusterCSIDriver
+        metadata:
+          name: efs.csi.aws.com
+        spec:
+          managementState: Managed
+  keywords: [aws, efs, csi, storage, nfs]
+  maturity: alpha
+  # OpenShift 4.16.
+  minKubeVersion: 1.29.0
+  provider: {name: The efs-csi project}
+  installModes:
+    - {type: AllNamespaces, supported: true}
+    - {type: OwnNamespace, supported: false}
+    - {type: SingleNamespace, supported: false}
+    - {type: MultiNamespace, supported: false}
+  install:
+    strategy: deployment
+    spec:
+      clusterPermissions:
+        - serviceAccountName: efs-csi-driver-operator
+          rules:
+            - {apiGroups: [operator.openshift.io], resources: [clustercsidrivers, clustercsidrivers/status], resourceNames: [efs.csi.aws.com], verbs: [get, patch]}
+            - {apiGroups: [operator.openshift.io], resources: [cloudcredentials], resourceNames: [cluster], verbs: [get]}
+            - {apiGroups: [config.openshift.io], resources: [infrastructures, proxies, apiservers], resourceNames: [cluster], verbs: [get]}
+            - {apiGroups: [efs-csi.io], resources: [driverconfigs], verbs: [get]}
+            - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [efs-csi-driver-operator], verbs: [get, update]}
+            # The administrator may name any Secret.
+            - {apiGroups: [""], resources: [secrets], verbs: [get]}
+            # To notice another operator, and to remove what the community's leaves.
+            - {apiGroups: [apps], resources: [deployments], resourceNames: [aws-efs-csi-driver-operator, aws-efs-operator], verbs: [list]}
+            - {apiGroups: [apps], resources: [daemonsets], resourceNames: [efs-csi-node], verbs: [get, list, delete]}
+            - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [efs-csi-sa], verbs: [get, delete]}
+            - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [efs-csi-scc], verbs: [get, delete]}
+            - {apiGroups: [aws-efs.managed.openshift.io], resources: [sharedvolumes, sharedvolumes/status], verbs: [list, watch, patch]}
+            - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
+            # To see who still uses the driver.
+            - {apiGroups: [""], resources: [pods, persistentvolumes], verbs: [list]}
+      deployments:
+        - name: efs-csi-driver-operator
+          spec:
+            replicas: 1
+            selector:
+              matchLabels: {app: efs-csi-driver-operator}
+            template:
+              metadata:
+                annotations: {openshift.io/required-scc: restricted-v2}
+                labels:
+                  app: efs-csi-driver-operator
+                  openshift.storage.network-policy.dns: allow
+                  openshift.storage.network-policy.api-server: allow
+                  openshift.storage.network-policy.operator-metrics-range: allow
+              spec:
+                serviceAccountName: efs-csi-driver-operator
+                enableServiceLinks: false
+                securityContext:
+                  runAsNonRoot: true
+                  seccompProfile: {type: RuntimeDefault}
+                tolerations:
+                  - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+                affinity:
+                  nodeAffinity:
+                    preferredDuringSchedulingIgnoredDuringExecution:
+                      - weight: 100
+                        preference:
+                          matchExpressions: [{key: node-role.kubernetes.io/master, operator: Exists}]
+                containers:
+                  - name: operator
+                    args: [--manage-driver, --shared-volumes, --leader-election, --health-port=9910, "--http-endpoint=0.0.0.0:9212"]
+                    env:
+                      - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+                    ports:
+                      - {name: healthz, containerPort: 9910}
+                      - {name: metrics, containerPort: 9212}
+                    livenessProbe: {httpGet: {path: /healthz, port: healthz}, timeoutSeconds: 5, failureThreshold: 6}
+                    readinessProbe: {httpGet: {path: /readyz, port: healthz}, timeoutSeconds: 5, periodSeconds: 2}
+                    resources:
+                      requests: {cpu: 10m, memory: 32Mi}
+                    terminationMessagePolicy: FallbackToLogsOnError
+                    securityContext:
+                      allowPrivilegeEscalation: false
+                      readOnlyRootFilesystem: true
+                      capabilities: {drop: [ALL]}

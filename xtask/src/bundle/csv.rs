@@ -1,0 +1,103 @@
+//! The ClusterServiceVersion.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use efs_lab::objects::With;
+use efs_lab::repository;
+use serde_json::{Value, json};
+
+use super::{Options, PACKAGE, VERSION, items, read_yaml, text};
+
+const IMAGES: [(&str, &str); 4] = [
+    ("operator", "efs-csi-operator"),
+    ("driver", "efs-csi"),
+    ("mounter", "efs-csi-mounter"),
+    ("gather", "efs-csi-must-gather"),
+];
+
+pub fn complete(options: &Options, operands: &Value, crds: &[Value]) -> Result<Value> {
+    let images =
+        IMAGES.iter().map(|(role, name)| Ok(json!({"name": role, "image": image(options, name)?})));
+    let images = images.collect::<Result<Vec<_>>>()?;
+    let owned = crds.iter().map(|crd| {
+        let (kind, version) = (&crd["spec"]["names"]["kind"], &crd["spec"]["versions"][0]);
+        json!({
+            "name": crd["metadata"]["name"], "kind": kind, "displayName": kind, "version": version["name"],
+            "description": version["schema"]["openAPIV3Schema"]["description"],
+        })
+    });
+    let architectures: BTreeMap<_, _> = options
+        .platforms
+        .iter()
+        .map(|it| (format!("operatorframework.io/arch.{it}"), "supported"))
+        .collect();
+    let mut csv = read_yaml("openshift/csv.yaml")?.with(json!({
+        "metadata": {
+            "name": format!("{PACKAGE}.v{VERSION}"), "labels": architectures,
+            "annotations": {
+                "containerImage": images[0]["image"], "repository": options.url, "createdAt": options.created_at,
+                "operators.openshift.io/must-gather-image": images[3]["image"],
+                "olm.skipRange": format!(">=0.0.0-0 <{VERSION}"),
+                "features.operators.openshift.io/disconnected": options.digests.is_some().to_string(),
+            },
+        },
+        "spec": {
+            "version": VERSION, "relatedImages": images, "customresourcedefinitions": {"owned": owned.collect::<Vec<_>>()},
+            "icon": [{"mediatype": "image/svg+xml", "base64data": BASE64_STANDARD.encode(fs::read(repository().join("openshift/icon.svg"))?)}],
+            "links": [{"name": "Project", "url": options.url}], "maintainers": [{"name": "The efs-csi project", "email": options.email}],
+        },
+    }));
+    let install = &mut csv["spec"]["install"]["spec"];
+    let rules = &mut install["clusterPermissions"][0]["rules"];
+    *rules = items(rules).cloned().chain(rules_for(operands)).collect();
+    let container = &mut install["deployments"][0]["spec"]["template"]["spec"]["containers"][0];
+    container["image"] = images[0]["image"].clone();
+    let variables = images.iter().map(|it| json!({"name": format!("RELATED_IMAGE_{}", text(&it["name"]).to_uppercase()), "value": it["image"]}));
+    container["env"] = items(&container["env"]).cloned().chain(variables).collect();
+    Ok(csv)
+}
+
+fn image(options: &Options, name: &str) -> Result<String> {
+    let Some(file) = &options.digests else {
+        return Ok(efs_lab::images::reference(&options.registry, name, VERSION));
+    };
+    let listed =
+        fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let pinned = listed.lines().find_map(|line| {
+        let (tagged, digest) = line.split_once('@')?;
+        let repository = tagged.rsplit_once(':')?.0;
+        repository.ends_with(&format!("/{name}")).then(|| format!("{repository}@{digest}"))
+    });
+    pinned.with_context(|| {
+        format!(
+            "{} has no digest for {name}; use the file of `cargo xtask images --push`",
+            file.display()
+        )
+    })
+}
+
+/// Rights on the operands by name, and the rights that those grant, which the operator must hold.
+fn rules_for(operands: &Value) -> Vec<Value> {
+    let groups = operands.as_object().into_iter().flat_map(|it| it.values());
+    let objects = groups.flat_map(|group| {
+        items(group).chain(group.as_object().into_iter().flat_map(|it| it.values()))
+    });
+    let (mut names, mut granted) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
+    for object in objects {
+        let group = text(&object["apiVersion"]).rsplit_once('/').unwrap_or_default().0;
+        names
+            .entry((group, format!("{}s", text(&object["kind"]).to_lowercase())))
+            .or_default()
+            .insert(text(&object["metadata"]["name"]));
+        for rule in items(&object["rules"]) {
+            granted.extend((!granted.contains(rule)).then(|| rule.clone()));
+        }
+    }
+    let by_name = names.into_iter().map(|((group, resource), names)| {
+        json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": ["get", "create", "patch", "update", "delete"]})
+    });
+    by_name.chain(granted).collect()
+}

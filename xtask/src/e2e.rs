@@ -1,0 +1,95 @@
+//! `cargo xtask e2e`: the scenarios that need no fault injection, on any cluster that has the driver.
+
+mod scenarios;
+mod stage;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use anyhow::Result;
+use clap::Args;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use self::scenarios::{Need, SCENARIOS};
+use self::stage::Stage;
+use crate::progress::{detail, step};
+
+#[derive(Args, Clone)]
+pub struct Options {
+    /// The cluster, as an administrator
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: PathBuf,
+    /// One that the nodes can mount as root; by default that of the cluster's classes
+    #[arg(long, value_name = "ID")]
+    file_system: Option<String>,
+    /// For the pods. It needs a shell and the usual tools
+    #[arg(long, default_value = "public.ecr.aws/docker/library/busybox:stable")]
+    image: String,
+    /// Also have the operator make and delete a file system, which AWS charges for
+    #[arg(long)]
+    create_file_system: bool,
+    /// The kubectl to run, such as a kept lab's
+    #[arg(long, default_value = "kubectl", value_name = "PATH")]
+    kubectl: PathBuf,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, is_interrupted.clone())?;
+    }
+    let stage = Stage::survey(options, is_interrupted.clone())?;
+    step(&format!(
+        "Working in the namespace {0}, and in /{0} on {1}",
+        stage.name, stage.file_system
+    ));
+    let failures = stage.set_up().map(|()| play(&stage, options));
+    step("Cleaning up");
+    let cleaned = stage.clean_up(failures.is_ok());
+    if is_interrupted.load(SeqCst) {
+        return cleaned.map(|()| ExitCode::from(130));
+    }
+    if let (Err(_), Err(also)) = (&failures, &cleaned) {
+        detail(&format!("{also:#}"));
+    }
+    let failures = failures.and_then(|count| cleaned.map(|()| count))?;
+    step(&format!("{failures} failed"));
+    Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// All at once. Returns how many failed.
+fn play(stage: &Stage, options: &Options) -> usize {
+    std::thread::scope(|scope| {
+        let running = SCENARIOS.map(|(name, need, scenario)| {
+            let lack = match need {
+                Need::DataAccess if !stage.has_data_access => Some("controller.dataAccess"),
+                Need::NewFileSystem if !options.create_file_system => Some("--create-file-system"),
+                _ => None,
+            };
+            (name, lack.map_or_else(|| Ok(scope.spawn(move || scenario(stage))), Err))
+        });
+        let failed = running.into_iter().filter_map(|(name, run)| {
+            match run.map(std::thread::ScopedJoinHandle::join) {
+                Err(lack) => {
+                    step(&format!("skipped  {name}: it needs {lack}"));
+                    None
+                }
+                Ok(Ok(Ok(()))) => {
+                    step(&format!("passed   {name}"));
+                    None
+                }
+                Ok(outcome) => {
+                    step(&format!("FAILED   {name}"));
+                    outcome
+                        .into_iter()
+                        .filter_map(Result::err)
+                        .for_each(|error| detail(&format!("{error:#}")));
+                    Some(name)
+                }
+            }
+        });
+        failed.count()
+    })
+}

@@ -1,0 +1,208 @@
+//! A corner of somebody's cluster and file system, under one random name.
+
+use std::ops::Deref;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use anyhow::{Context, Result, ensure};
+use efs_lab::objects::{DRIVER, With, namespace, pod, static_volume};
+use efs_lab::shell::wait_until;
+use efs_lab::{Cluster, repository};
+use serde_json::{Value, json};
+
+use super::Options;
+
+const LABEL: &str = "efs-csi.io/e2e";
+/// The pod that has the whole file system at `/data`.
+pub const ROOT: &str = "root";
+
+pub struct Stage {
+    pub name: String,
+    pub file_system: String,
+    pub has_data_access: bool,
+    /// In two zones where there are two, by their host names.
+    nodes: [String; 2],
+    options: Options,
+    cluster: Cluster,
+}
+
+impl Deref for Stage {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Once `is_interrupted`, every command fails, and so the scenarios end.
+fn connect(options: &Options, namespace: &str, is_interrupted: Arc<AtomicBool>) -> Cluster {
+    let (options, namespace) = (options.clone(), namespace.to_owned());
+    Cluster::new(move || {
+        let mut kubectl = if is_interrupted.load(SeqCst) {
+            Command::new("false")
+        } else {
+            Command::new(&options.kubectl)
+        };
+        kubectl.arg("--kubeconfig").arg(&options.kubeconfig).args(["--namespace", &namespace]);
+        kubectl
+    })
+}
+
+impl Stage {
+    /// Changes nothing.
+    pub fn survey(options: &Options, is_interrupted: Arc<AtomicBool>) -> Result<Self> {
+        let name = format!("efs-e2e-{:08x}", fastrand::u32(..));
+        let cluster = connect(options, &name, is_interrupted);
+        let classes = cluster.get("storageclasses")?;
+        let mut named: Vec<_> = items(&classes["items"])
+            .filter(|it| it["provisioner"] == DRIVER)
+            .filter_map(|it| it["parameters"]["fileSystemId"].as_str())
+            .collect();
+        named.dedup();
+        let file_system =
+            options.file_system.as_deref().or(named.first().copied().filter(|_| named.len() == 1));
+        let file_system = file_system
+            .with_context(|| {
+                format!(
+                    "the cluster's classes name {} file systems; choose one with --file-system",
+                    named.len()
+                )
+            })?
+            .into();
+
+        let (nodes, registrations) = (cluster.get("nodes")?, cluster.get("csinodes")?);
+        let is_usable = |node: &&Value| {
+            let own = items(&registrations["items"])
+                .find(|it| it["metadata"]["name"] == node["metadata"]["name"]);
+            own.is_some_and(|it| items(&it["spec"]["drivers"]).any(|it| it["name"] == DRIVER))
+                && items(&node["spec"]["taints"]).all(|it| it["effect"] == "PreferNoSchedule")
+        };
+        let mut labels: Vec<_> =
+            items(&nodes["items"]).filter(is_usable).map(|it| &it["metadata"]["labels"]).collect();
+        labels.sort_by_key(|it| it["topology.kubernetes.io/zone"].as_str());
+        let (first, last) = labels
+            .first()
+            .zip(labels.last())
+            .context("no untainted node has the driver; install it first")?;
+        let nodes = [first, last]
+            .map(|it| it["kubernetes.io/hostname"].as_str().unwrap_or_default().to_owned());
+        let flags = cluster.kubectl("get deployments --all-namespaces --output=jsonpath={.items[*].spec.template.spec.containers[0].args}")?;
+        let has_data_access = flags.contains("--data-access=true")
+            || flags.contains("--delete-access-point-root-dir=true");
+        Ok(Self { name, file_system, has_data_access, nodes, options: options.clone(), cluster })
+    }
+
+    pub fn set_up(&self) -> Result<()> {
+        self.apply(&namespace(&self.name))?;
+        self.add_static_volume(ROOT, &self.file_system)?;
+        self.run(ROOT, ROOT, 0, &json!({}))
+    }
+
+    pub fn add_static_volume(&self, claim: &str, handle: &str) -> Result<()> {
+        let [volume, own] = static_volume(&format!("{}-{claim}", self.name), handle);
+        let reserved = json!({"metadata": {"labels": {LABEL: self.name}}, "spec": {"claimRef": {"namespace": self.name, "name": claim}}});
+        self.apply_all(&[volume.with(reserved), own.with(json!({"metadata": {"name": claim}}))])
+    }
+
+    /// Applies one of `examples/`, with its class and its files moved under our name.
+    pub fn apply_example(&self, example: &str) -> Result<()> {
+        let text = std::fs::read_to_string(repository().join(format!("examples/{example}.yaml")))?;
+        let own = |name: &Value| format!("{}-{}", self.name, name.as_str().unwrap_or_default());
+        let adapt = |object: Value| {
+            if object["kind"] != "StorageClass" {
+                let class = own(&object["spec"]["storageClassName"]);
+                return object.with(json!({"spec": {"storageClassName": class}}));
+            }
+            let parameters = &object["parameters"];
+            let base =
+                format!("/{}{}", self.name, parameters["basePath"].as_str().unwrap_or_default());
+            let place = if parameters["fileSystemId"].is_null() {
+                json!({})
+            } else {
+                json!({"fileSystemId": self.file_system, "basePath": base})
+            };
+            let change = json!({"metadata": {"name": own(&object["metadata"]["name"]), "labels": {LABEL: self.name}}, "parameters": place});
+            object.with(change)
+        };
+        self.apply_all(
+            &serde_saphyr::from_multiple(&text)?.into_iter().map(adapt).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Starts a pod on the first node or the second.
+    pub fn run(&self, name: &str, claim: &str, node: usize, context: &Value) -> Result<()> {
+        self.run_with(name, claim, node, |pod| pod["spec"]["securityContext"] = context.clone())
+    }
+
+    pub fn run_with(
+        &self,
+        name: &str,
+        claim: &str,
+        node: usize,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<()> {
+        let mut pod = pod(name, &self.nodes[node], claim);
+        change(&mut pod);
+        let container = &mut pod["spec"]["containers"][0];
+        *container = container.take().with(json!({"image": self.options.image, "imagePullPolicy": "IfNotPresent", "command": ["sleep", "86400"]}));
+        self.apply(&pod)?;
+        self.wait_until_running(name).with_context(|| {
+            self.kubectl("get events --field-selector=type=Warning").unwrap_or_default()
+        })
+    }
+
+    pub fn expect(&self, pod: &str, script: &str, expected: &str) -> Result<()> {
+        let printed = self.exec(pod, script)?;
+        ensure!(
+            printed == expected,
+            "`{script}` in {pod} printed {printed:?}, and not {expected:?}"
+        );
+        Ok(())
+    }
+
+    /// A PV goes only once the driver has deleted what it has in AWS.
+    pub fn clean_up(&self, has_root: bool) -> Result<()> {
+        let (name, cluster) = (&self.name, connect(&self.options, &self.name, Arc::default()));
+        let cleaned = (|| {
+            cluster.kubectl(&format!(
+                "delete pods,pvc --field-selector=metadata.name!={ROOT} --timeout=15m"
+            ))?;
+            let volumes = cluster.get("pv")?;
+            let is_provisioned = |it: &&Value| {
+                it["spec"]["claimRef"]["namespace"] == **name
+                    && it["metadata"]["labels"][LABEL].is_null()
+            };
+            for volume in items(&volumes["items"])
+                .filter(is_provisioned)
+                .filter_map(|it| it["metadata"]["name"].as_str())
+            {
+                let waited =
+                    cluster.kubectl(&format!("wait --for=delete pv/{volume} --timeout=15m"));
+                ensure!(
+                    cluster.get(&format!("pv {volume}"))?.is_null(),
+                    "the PV {volume} stays: {waited:?}"
+                );
+            }
+            if has_root {
+                // A record names its volume's path, and an archive has its record's name.
+                let records = format!(
+                    "for record in $(grep -rls /{name}/ /data/.efs-csi/archive/*.json /data/.efs-csi/retained); do rm -rf ${{record%.json}} $record; done"
+                );
+                cluster.exec(ROOT, &format!("{records}; rm -rf /data/{name}"))?;
+            }
+            cluster.kubectl(&format!("delete namespace {name} --ignore-not-found --wait=false"))?;
+            cluster.kubectl(&format!(
+                "delete pv,storageclasses --selector={LABEL}={name} --timeout=5m"
+            ))?;
+            wait_until("the namespace to go", || {
+                Ok(cluster.get(&format!("namespace {name}"))?.is_null())
+            })
+        })();
+        cleaned.with_context(|| format!("cannot clean up; delete the namespace {name}, the classes and PVs labelled {LABEL}={name}, and /{name}"))
+    }
+}
