@@ -109,9 +109,25 @@ fn combinations() -> impl Iterator<Item = (String, String)> {
     rules.into_iter().map(|(rule, message)| (rule, message.into()))
 }
 
+/// kubectl's own validation refuses a null among an enum's values.
+fn drop_nulls_from_enums(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls_from_enums),
+        Value::Object(fields) => {
+            if let Some(Value::Array(values)) = fields.get_mut("enum") {
+                values.retain(|it| !it.is_null());
+                fields.retain(|key, _| key != "nullable");
+            }
+            fields.values_mut().for_each(drop_nulls_from_enums);
+        }
+        _ => {}
+    }
+}
+
 #[test]
 fn the_reference_is_current() {
-    for crd in [file_system(), driver_config(), volume_move(), json!(SharedVolume::crd())] {
+    for mut crd in [file_system(), driver_config(), volume_move(), json!(SharedVolume::crd())] {
+        drop_nulls_from_enums(&mut crd);
         let (yaml, name) = (
             serde_saphyr::to_string(&crd).unwrap(),
             crd["spec"]["names"]["plural"].as_str().unwrap(),

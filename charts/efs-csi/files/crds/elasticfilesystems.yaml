@@ -102,8 +102,6 @@ spec:
                 enum:
                 - generalPurpose
                 - maxIO
-                - null
-                nullable: true
                 type: string
               policy:
                 description: The file system policy, as JSON.
@@ -153,8 +151,6 @@ spec:
                       enum:
                       - Retain
                       - Delete
-                      - null
-                      nullable: true
                       type: string
                     volumeBindingMode:
                       description: By default `Immediate`.
@@ -190,8 +186,6 @@ spec:
                 - elastic
                 - bursting
                 - provisioned
-                - null
-                nullable: true
                 type: string
               volumeName:
                 description: The PV that it was made for, whose reclaim policy it follows. Fixed.

@@ -111,8 +111,6 @@ spec:
                 - Rebinding
                 - Succeeded
                 - Failed
-                - null
-                nullable: true
                 type: string
               progress:
                 description: The snapshot's.

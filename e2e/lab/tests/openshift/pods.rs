@@ -110,10 +110,15 @@ fn a_pod_writes_through_new_credentials_and_an_upgrade_and_holds_up_removal() ->
     let profile = format!(
         "[default]\nrole_arn = {ROLE}\nweb_identity_token_file = /var/run/secrets/openshift/serviceaccount/token\n"
     );
+    let template = || anyhow::Ok(scene.own(CONTROLLER)?["spec"]["template"].take());
+    let before = template()?;
     scene.apply(&secret(CREDENTIALS, json!({"credentials": profile})))?;
-    wait_until("a call with the role", || {
-        Ok(proxy.has_seen("WebIdentityToken=ey") && proxy.has_seen("Credential=ASIA111122223333/"))
-    })?;
+    wait_until("the controller to roll", || Ok(template()? != before))?;
+    wait_for_rollout(&scene, CONTROLLER, "AWS_CONFIG_FILE")
+        .and_then(|()| provision(&scene, "by-role"))?;
+    assert!(
+        proxy.has_seen("WebIdentityToken=ey") && proxy.has_seen("Credential=ASIA111122223333/")
+    );
 
     scene.kubectl(&format!("delete {REQUEST} --wait=false"))?;
     assert!(scene.condition("Degraded", "InUse")?.contains("default/writer"));
@@ -122,7 +127,7 @@ fn a_pod_writes_through_new_credentials_and_an_upgrade_and_holds_up_removal() ->
     assert_eq!(scene.made()?, [""; 0]);
     assert_eq!(
         (scene.kubectl("get pv,pvc -o name")?.lines().count(), scene.aws()?.access_points.len()),
-        (6, 3)
+        (8, 4)
     );
     Ok(())
 }
