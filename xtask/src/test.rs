@@ -23,19 +23,11 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         options.no_lab || is_root(),
         "the lab's tests need root; run this as root, or pass --no-lab to leave them out"
     );
-    if !options.no_lab {
-        programs::ensure(&programs::needed_by(Tier::Cluster), &step)?;
-        programs::ensure(&[&programs::MOTO], &step)?;
-        guest::ensure(&step)?;
-    }
-    if options.filter.is_none() {
-        step("Checking formatting");
-        cargo("fmt --all --check").show()?;
-        step("Running Clippy");
-        cargo("clippy --locked --workspace --all-targets -- --deny warnings").show()?;
-    }
-    step("Building");
-    cargo("build --locked --workspace --all-targets").show()?;
+    std::thread::scope(|scope| {
+        let fetching = (!options.no_lab).then(|| scope.spawn(fetch_programs));
+        check_and_build(options)?;
+        fetching.map_or(Ok(()), |it| it.join().expect("fetching panicked"))
+    })?;
     step("Running the tests");
     cargo("test --locked --workspace --no-fail-fast --")
         .args((!options.no_lab).then_some("--include-ignored"))
@@ -43,4 +35,21 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         .show()?;
     step(if options.no_lab { "Passed, without the lab's tests" } else { "Passed" });
     Ok(ExitCode::SUCCESS)
+}
+
+fn fetch_programs() -> anyhow::Result<()> {
+    programs::ensure(&programs::needed_by(Tier::Cluster), &step)?;
+    programs::ensure(&[&programs::MOTO], &step)?;
+    guest::ensure(&step).map(drop)
+}
+
+fn check_and_build(options: &Options) -> anyhow::Result<()> {
+    if options.filter.is_none() {
+        step("Checking formatting");
+        cargo("fmt --all --check").show()?;
+        step("Running Clippy");
+        cargo("clippy --locked --workspace --all-targets -- --deny warnings").show()?;
+    }
+    step("Building");
+    cargo("build --locked --workspace --all-targets").show()
 }

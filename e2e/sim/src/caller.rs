@@ -9,6 +9,7 @@ use crate::error::ApiError;
 
 /// What the access key of an assumed role starts with. The role's account follows.
 pub const ASSUMED: &str = "ASIA";
+const HOME: &str = "111122223333";
 
 /// An account, a region and a service. The default is EFS at home.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,7 +31,7 @@ impl<S: Sync> FromRequestParts<S> for Place {
             return Err(ApiError::new(403, "MissingAuthenticationToken", "Sign the request."));
         };
         Ok(Self {
-            account: key.strip_prefix(ASSUMED).map(Into::into),
+            account: key.strip_prefix(ASSUMED).filter(|it| *it != HOME).map(Into::into),
             region: (region != REGION).then(|| region.into()),
             is_s3_files: service == "s3files",
         })

@@ -6,6 +6,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::Context;
+use super::pass::working;
 use crate::problem::Problem;
 
 impl Context {
@@ -23,9 +24,16 @@ impl Context {
         if status == before {
             return Ok(());
         }
-        let patch = Patch::Merge(json!({"metadata": {"uid": request.uid()}, "status": status}));
+        // A late write of a dead operator's must not undo the last word.
+        let metadata = json!({"resourceVersion": request.resource_version()});
+        let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         let api = self.api::<VolumeMove>(&request.namespace().unwrap_or_default());
-        api.patch_status(&request.name_any(), &PatchParams::default(), &patch).await?;
+        match api.patch_status(&request.name_any(), &PatchParams::default(), &patch).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                return working("it has changed");
+            }
+            patched => drop(patched?),
+        }
         match status.phase.filter(|_| status.phase != before.phase) {
             Some(MovePhase::Failed) => {
                 self.events.warning(&request.object_ref(&()), "MoveFailed", message.into());
