@@ -181,7 +181,9 @@ fn only_a_bundle_whose_images_have_digests_claims_to_work_disconnected() -> Resu
     let (file, digest) = (tempfile::NamedTempFile::new()?, format!("@sha256:{}", "0".repeat(64)));
     fs::write(
         &file,
-        ["", "-mounter", "-operator"].map(|it| format!("host/efs-csi{it}:1{digest}\n")).concat(),
+        ["", "-mounter", "-operator", "-must-gather"]
+            .map(|it| format!("host/efs-csi{it}:1{digest}\n"))
+            .concat(),
     )?;
     let csv_with = |flags: &[&str]| {
         let files = generate(&Options::parse_from([&["bundle"], flags].concat()))?;
