@@ -41,6 +41,8 @@ pub struct Gate {
 }
 
 struct Trap {
+    /// Only the steps whose names hold this count.
+    matching: &'static str,
     steps_to_pass: usize,
     fate: Fate,
     sprung: mpsc::Sender<String>,
@@ -68,9 +70,14 @@ impl Gate {
     }
 
     /// The receiver hears which request was stopped. That request is never answered.
-    pub fn arm(&self, steps_to_pass: usize, fate: Fate) -> mpsc::Receiver<String> {
+    pub fn arm(
+        &self,
+        matching: &'static str,
+        steps_to_pass: usize,
+        fate: Fate,
+    ) -> mpsc::Receiver<String> {
         let (sprung, receiver) = mpsc::channel();
-        *self.trap.lock() = Some(Trap { steps_to_pass, fate, sprung });
+        *self.trap.lock() = Some(Trap { matching, steps_to_pass, fate, sprung });
         receiver
     }
 
@@ -82,9 +89,9 @@ impl Gate {
         self.straggler.lock().as_ref().is_some_and(|request| !request.is_finished())
     }
 
-    fn spring(&self) -> Option<Trap> {
+    fn spring(&self, step: &str) -> Option<Trap> {
         let mut trap = self.trap.lock();
-        match &mut trap.as_mut()?.steps_to_pass {
+        match &mut trap.as_mut().filter(|it| step.contains(it.matching))?.steps_to_pass {
             0 => return trap.take(),
             steps => *steps -= 1,
         }
@@ -116,10 +123,10 @@ async fn pass(State(gate): State<Gate>, request: Request) -> Response {
     let is_step = request.method() != "GET"
         && !action.starts_with("Describe")
         && !request.uri().path().contains("/events");
-    let Some(Trap { fate, sprung, .. }) = is_step.then(|| gate.spring()).flatten() else {
+    let step = format!("{} {}{action}", request.method(), request.uri().path());
+    let Some(Trap { fate, sprung, .. }) = is_step.then(|| gate.spring(&step)).flatten() else {
         return gate.forward(request).await;
     };
-    let step = format!("{} {}{action}", request.method(), request.uri().path());
     match fate {
         Fate::NeverArrives => {}
         Fate::TakesEffect => drop(gate.forward(request).await),

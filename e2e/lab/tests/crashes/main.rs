@@ -58,7 +58,7 @@ impl Scene {
         fate: Fate,
         act: impl FnOnce(&Lab) -> Result<()>,
     ) -> Result<Option<String>> {
-        let sprung = self.gate.arm(step, fate);
+        let sprung = self.gate.arm("", step, fate);
         act(&self.lab)?;
         let killed_at = wait_for("the step, or the end", || {
             let is_at_rest = self.is_at_rest()?;

@@ -8,6 +8,14 @@ use rstest::rstest;
 use crate::gate::{Fate, Gate};
 use crate::scene::{A, B, Scene, pace, to_b};
 
+const VITAL: [&str; 5] = [
+    "CreateSnapshot",
+    "CreateVolume",
+    "DELETE /api/v1/persistentvolumes/data",
+    "DeleteVolume",
+    "DeleteSnapshot",
+];
+
 #[rstest]
 #[case::before(Fate::NeverArrives, false)]
 #[case::after(Fate::TakesEffect, false)]
@@ -28,18 +36,34 @@ fn a_kill_at_any_write_ends_with_one_whole_volume(
     scene
         .configure_aws(&Settings { read_lag_ms: 100, ..pace(0) })
         .and_then(|()| scene.restart())?;
+    // Conflicts make the number of writes vary, so counting may pass over one that matters.
+    let mut has_counted_all = false;
     for step in 0.. {
+        let missed =
+            VITAL.into_iter().find(|vital| !steps.iter().any(|it: &String| it.contains(vital)));
+        let (matching, passed) = match missed {
+            _ if !has_counted_all => ("", step),
+            Some(vital) => (vital, 0),
+            None => break,
+        };
         let name = format!("data-{step}");
         scene.add_plain_claim(&name, "plain")?;
-        let (uid, sprung) =
-            (scene.get(&format!("pvc {name}"))?["metadata"]["uid"].take(), gate.arm(step, fate));
+        let (uid, sprung) = (
+            scene.get(&format!("pvc {name}"))?["metadata"]["uid"].take(),
+            gate.arm(matching, passed, fate),
+        );
         scene.apply(&to_b(&name))?;
         let killed_at = wait_for("the step, or the end", || {
             let is_over = scene.kubectl(&format!("get volumemove {name}"))?.contains("Succeeded")
                 && !scene.has_records()?;
             Ok(sprung.try_recv().ok().map(Some).or(is_over.then_some(None)))
         })?;
-        let Some(killed_at) = killed_at else { break };
+        let Some(killed_at) = killed_at else {
+            assert!(!has_counted_all, "a move ended with no {matching}");
+            has_counted_all = true;
+            gate.disarm();
+            continue;
+        };
         scene.operator = None;
         gate.disarm();
         let is_committed =
@@ -66,15 +90,6 @@ fn a_kill_at_any_write_ends_with_one_whole_volume(
         );
         assert!(pv["metadata"]["labels"].is_null(), "{killed_at}");
         steps.push(killed_at);
-    }
-    for expected in [
-        "CreateSnapshot",
-        "CreateVolume",
-        "DELETE /api/v1/persistentvolumes/data",
-        "DeleteVolume",
-        "DeleteSnapshot",
-    ] {
-        assert!(steps.iter().any(|it| it.contains(expected)), "{steps:?}");
     }
     Ok(())
 }
