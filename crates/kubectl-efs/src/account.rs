@@ -1,7 +1,11 @@
 //! AWS, as the administrator who runs the command.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use efs_aws::{Aws, Described, Efs, FileSystems};
+use efs_core::cloud::{Cloud, Clouds};
+use efs_core::handle::Service;
 use efs_ec2::Ec2;
 
 pub struct Account {
@@ -27,7 +31,12 @@ impl Account {
         self.file_systems.iter().find(|it| it.id == *id)
     }
 
+    pub async fn cloud(&self, service: Service) -> Result<Arc<dyn Cloud>> {
+        let home = efs_core::access::Account::default();
+        self.aws.connect(service, &home).await.map_err(anyhow::Error::msg)
+    }
+
     pub fn region(&self) -> &str {
-        efs_core::cloud::Clouds::home_region(&self.aws)
+        self.aws.home_region()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use clap::Args;
 use efs_api::ElasticFileSystem;
-use efs_core::cloud::{AccessPoint, Clouds, Lane};
+use efs_core::cloud::{AccessPoint, Lane};
 use efs_core::handle::Service;
 use efs_core::ids::{AccessPointId, FileSystemId};
 use efs_core::tags;
@@ -162,11 +162,7 @@ async fn of_volume(volume: &Volume, listings: &Listings, account: &Account) -> R
             has_file_system = listings.contains_key(id);
             found = access_point.as_ref().and_then(|it| listings.get(id)?.get(it)).cloned();
         } else {
-            let cloud = account
-                .aws
-                .connect(Service::S3Files, &efs_core::access::Account::default())
-                .await
-                .map_err(anyhow::Error::msg)?;
+            let cloud = account.cloud(Service::S3Files).await?;
             if let Some(it) = &access_point {
                 found = cloud.describe_access_point(it, id, Lane::Create).await?;
             }

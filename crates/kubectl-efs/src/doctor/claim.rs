@@ -1,7 +1,7 @@
 //! Why one claim, or a pod that has it, is stuck.
 
 use anyhow::Result;
-use efs_core::cloud::{Clouds, Lane};
+use efs_core::cloud::Lane;
 use efs_runtime::placement::Placement;
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -183,11 +183,7 @@ impl Doctor<'_> {
             (self.account, volume.access_point(), volume.file_system(), &volume.handle)
             && !volume.may_be_elsewhere()
         {
-            let cloud = account
-                .aws
-                .connect(handle.service, &efs_core::access::Account::default())
-                .await
-                .map_err(anyhow::Error::msg)?;
+            let cloud = account.cloud(handle.service).await?;
             if cloud.describe_access_point(&id, &file_system, Lane::Create).await?.is_none() {
                 let fix = "its files are still there: make an access point on the same path, and a PV for that";
                 self.found

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use efs_core::class::{Kind, VolumeClass};
-use efs_core::cloud::{Clouds, Lane};
+use efs_core::cloud::Lane;
 use efs_core::handle::Service;
 use efs_core::record::OnDelete;
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -82,8 +82,8 @@ async fn check_room(
     class: &VolumeClass,
     quota: usize,
 ) -> anyhow::Result<bool> {
-    let (id, home) = (&class.file_system, efs_core::access::Account::default());
-    let cloud = account.aws.connect(class.service, &home).await.map_err(anyhow::Error::msg)?;
+    let id = &class.file_system;
+    let cloud = account.cloud(class.service).await?;
     let exists = match class.service {
         Service::Efs => account.file_system(id).is_some(),
         Service::S3Files => cloud.has_file_system(id).await?,
