@@ -110,9 +110,13 @@ impl Keeper {
         outcome
     }
 
-    /// Has what a failed mount left swept, and with `wants_ports` every idle tunnel too.
+    /// Has what a failed mount left swept, and with `wants_ports` every idle tunnel too. Off duty
+    /// no round would come, and the wait would outlast the caller's patience for the real error.
     pub(crate) async fn inspect(&self, wants_ports: bool) {
         let mut duty = self.duty.subscribe();
+        if duty.borrow().is_none() {
+            return;
+        }
         self.wants_ports.fetch_or(wants_ports, Ordering::SeqCst);
         self.wake.notify_one();
         let _ = timeout(ROUND, duty.changed()).await;
@@ -332,6 +336,15 @@ mod tests {
     ) {
         let reason = judge(tunnels, wants_ports, Duration::from_hours(1));
         assert_eq!(reason.map(|it| it.contains(expected.unwrap_or("?"))), expected.map(|_| true));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn off_duty_a_mount_fails_with_the_reason_and_waits_for_no_inspection() {
+        let (keeper, began) = (Keeper::new("".into(), "".into(), "".into()), Instant::now());
+        let refusal = keeper.escort(Path::new("/mount"), async { Ok(()) }).await.unwrap_err();
+        keeper.inspect(false).await;
+        assert!(refusal.to_string().contains("another driver runs efs-utils"), "{refusal}");
+        assert_eq!(began.elapsed(), WAIT_FOR_DUTY);
     }
 
     #[tokio::test(start_paused = true)]
