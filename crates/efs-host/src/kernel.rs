@@ -12,11 +12,15 @@ use tokio::time::{Instant, sleep};
 
 use crate::table;
 use crate::threads::{late, on_own_thread, within};
+use crate::turnstile::Turnstile;
 
 const SYSCALL_LIMIT: Duration = Duration::from_secs(30);
 const BUSY_RETRY: Duration = Duration::from_millis(50);
 /// What an unmount gets to write back, once it has left the table.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A process has one mount table, whose lock makes these calls take turns anyway.
+static CALLS: Turnstile = Turnstile::new();
 
 pub struct Kernel {
     pub unmount_limit: Duration,
@@ -48,12 +52,14 @@ impl Kernel {
 #[async_trait]
 impl Mounter for Kernel {
     async fn table(&self) -> io::Result<Vec<MountEntry>> {
-        within(SYSCALL_LIMIT, async { tokio::task::spawn_blocking(table::read).await? }).await
+        let reading = async { tokio::task::spawn_blocking(table::read).await? };
+        CALLS.pass(within(SYSCALL_LIMIT, reading)).await
     }
 
     async fn bind(&self, source: &Path, target: &Path) -> io::Result<()> {
         let (source, target) = (source.to_owned(), target.to_owned());
-        within(SYSCALL_LIMIT, on_own_thread(move || Ok(mount_bind(source, target)?))).await
+        let binding = on_own_thread(move || Ok(mount_bind(source, target)?));
+        CALLS.pass(within(SYSCALL_LIMIT, binding)).await
     }
 
     /// A probe or a walk of ours may hold the mount for a moment, so "busy" is retried.

@@ -8,6 +8,7 @@ pub mod joinable;
 mod kernel;
 pub mod table;
 pub mod threads;
+pub mod turnstile;
 pub mod usage;
 
 pub use self::helper::LocalHelper;

@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use efs_core::mount::{MountEntry, MountHelper, MountSpec, Mounter};
 use efs_host::joinable::Joinable;
+use efs_host::turnstile::Turnstile;
 use efs_runtime::keyed::Keyed;
 use efs_runtime::telemetry::gauge;
 use tokio::fs;
@@ -53,6 +54,8 @@ pub struct SharedMounts {
     targets: Keyed<PathBuf, Target>,
     /// Held to add a shared mount's record or to unmount it, and never while it is mounted.
     sources: Keyed<String, Mutex<()>>,
+    /// For the calls on the node's own disk that every publish makes.
+    disk: Turnstile,
 }
 
 #[derive(Default)]
@@ -72,8 +75,18 @@ impl SharedMounts {
         let state = StateDir::open(state_dir).await?;
         state.adopt_binds(&mounter.table().await?, |_| true);
         let checks = Checks::new(mounter.clone(), helper.clone(), patience);
-        let (publishes, targets, sources) = Default::default();
-        Ok(Arc::new(Self { mounter, helper, patience, state, checks, publishes, targets, sources }))
+        let (publishes, targets, sources, disk) = Default::default();
+        Ok(Arc::new(Self {
+            mounter,
+            helper,
+            patience,
+            state,
+            checks,
+            publishes,
+            targets,
+            sources,
+            disk,
+        }))
     }
 
     pub fn observe(self: &Arc<Self>) {
@@ -94,7 +107,7 @@ impl SharedMounts {
         target: &Path,
         spec: MountSpec,
     ) -> Result<(), Arc<PublishError>> {
-        let (this, target) = (self.clone(), resolve(target).await?);
+        let (this, target) = (self.clone(), self.disk.pass(resolve(target)).await?);
         let call = (target.clone(), spec.key());
         let work = async move { this.publish_in_turn(&target, &spec).await.map_err(Arc::new) };
         self.publishes.run(call, work).await.unwrap_or_else(|| Err(PublishError::Abandoned.into()))
@@ -102,7 +115,7 @@ impl SharedMounts {
 
     /// Must be run to its end.
     pub async fn unpublish(&self, target: &Path) -> Result<(), PublishError> {
-        let target = resolve(target).await?;
+        let target = self.disk.pass(resolve(target)).await?;
         let place = self.targets.get(&target);
         place.unpublishes.send_modify(|count| *count += 1);
         let _turn = place.turn.lock().await;
@@ -117,7 +130,7 @@ impl SharedMounts {
 
     /// The check of the mount behind a target, if anything is mounted there.
     pub async fn check_of(&self, target: &Path) -> Result<Option<Arc<Check>>, PublishError> {
-        let target = resolve(target).await?;
+        let target = self.disk.pass(resolve(target)).await?;
         let table = self.table(&target).await?;
         let Some(own) = table.iter().rfind(|entry| entry.point == target) else { return Ok(None) };
         let source = self.state.source_of(&target).map(|name| self.state.path_of(&name));
@@ -161,7 +174,7 @@ impl SharedMounts {
             mounted = self.mount(spec, &source) => mounted?,
             _ = unpublishes.wait_for(|count| *count > 0) => return Err(PublishError::Abandoned),
         }
-        fs::create_dir_all(target).await.map_err(failed_to("create", target))?;
+        self.create_dir(target).await?;
         self.mounter.bind(&source, target).await.map_err(failed_to("bind", target))?;
         self.checks.watch(&source);
         tracing::info!(target = %target.display(), mount = name, "published");
@@ -194,6 +207,10 @@ impl SharedMounts {
         } else {
             Err(error)
         }
+    }
+
+    async fn create_dir(&self, path: &Path) -> Result<(), PublishError> {
+        self.disk.pass(fs::create_dir_all(path)).await.map_err(failed_to("create", path))
     }
 
     async fn is_mounted(&self, path: &Path) -> Result<bool, PublishError> {

@@ -4,7 +4,6 @@ use std::io;
 use std::path::Path;
 
 use efs_core::mount::MountSpec;
-use tokio::fs;
 
 use super::error::{SECOND_TRY, failed_to};
 use super::state::{key_in, names_for, remove_empty_dir};
@@ -41,7 +40,7 @@ impl SharedMounts {
             return Ok(());
         }
         self.checks.forget(at);
-        fs::create_dir_all(at).await.map_err(failed_to("create", at))?;
+        self.create_dir(at).await?;
         let failed = |error| PublishError::Mount { spec: spec.clone(), error };
         self.run_helper(spec, at).await.map_err(failed)?;
         // Binding the bare directory would let the pod write to the node's disk unawares.

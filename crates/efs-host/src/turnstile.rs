@@ -1,0 +1,66 @@
+//! Keeps a burst of short blocking calls from costing a thread each.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+const PLACES: usize = 4;
+/// A call that takes longer may be in a hung mount, and must not hold the others up.
+const LONGEST_TURN: Duration = Duration::from_millis(50);
+
+pub struct Turnstile(Semaphore);
+
+impl Default for Turnstile {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Turnstile {
+    pub const fn new() -> Self {
+        Self(Semaphore::const_new(PLACES))
+    }
+
+    /// Starts `work` in its turn. Slow work gives its place up, and goes on.
+    pub async fn pass<T>(&self, work: impl Future<Output = T>) -> T {
+        let (place, mut work) = (self.0.acquire().await, pin!(work));
+        let early = timeout(LONGEST_TURN, &mut work).await;
+        drop(place);
+        match early {
+            Ok(outcome) => outcome,
+            Err(_) => work.await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures::future::join_all;
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_runs_a_few_at_a_time() {
+        let (turnstile, running) = (Turnstile::new(), Cell::new(0));
+        let call = async || {
+            running.set(running.get() + 1);
+            sleep(LONGEST_TURN / 2).await;
+            running.replace(running.get() - 1)
+        };
+        let crowds = join_all((0..100).map(|_| turnstile.pass(call()))).await;
+        assert_eq!(crowds.into_iter().max(), Some(PLACES));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_that_hang_give_their_places_up_and_still_finish() {
+        let (turnstile, began, hang) = (Turnstile::new(), Instant::now(), Duration::from_hours(1));
+        let hung = join_all((0..PLACES).map(|_| turnstile.pass(sleep(hang))));
+        let (_, waited) = futures::join!(hung, turnstile.pass(async { began.elapsed() }));
+        assert_eq!((waited, began.elapsed()), (LONGEST_TURN, hang));
+    }
+}
