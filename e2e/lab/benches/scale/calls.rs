@@ -70,7 +70,7 @@ async fn creates(
         account_of(&lab)?,
         time.div_duration_f64(floor)
     );
-    Ok(Outcome { time, mebibytes: running.peak_mebibytes()?, remarks })
+    Ok(Outcome { time, mebibytes: Some(running.peak_mebibytes()?), remarks })
 }
 
 /// The floor is one listing, page by page, and then the creates in waves.
@@ -91,12 +91,12 @@ pub async fn throttled(contestant: &Contestant) -> Result<Outcome> {
     creates(contestant, 100, 0, Some(10.0), Duration::from_secs(9)).await
 }
 
-pub async fn publishes(contestant: &Contestant) -> Result<Outcome> {
+pub async fn publishes(contestant: &Contestant, part: Part) -> Result<Outcome> {
     let lab = Lab::start(Tier::Mounts, &|_| {})?;
     prepare_aws(&lab, 1, None)?;
     let volume_id =
         format!("{FILE_SYSTEM}::{}", lab.aws()?.access_points.pop().context("no access point")?.id);
-    let running = contestant.start(&lab, Part::Node)?;
+    let running = contestant.start(&lab, part)?;
     let client = NodeClient::connect(running.endpoint.clone()).await?;
     let request = |number| NodePublishVolumeRequest {
         volume_id: volume_id.clone(),
@@ -108,7 +108,7 @@ pub async fn publishes(contestant: &Contestant) -> Result<Outcome> {
         all(100, async |number| client.clone().node_publish_volume(request(number)).await).await?;
     Ok(Outcome {
         time,
-        mebibytes: running.peak_mebibytes()?,
+        mebibytes: Some(running.peak_mebibytes()?),
         remarks: format!("{} EFS mounts", lab.aws()?.mounts.len()),
     })
 }

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::fmt::Debug;
+use std::future::ready;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use efs_lab::objects::{DRIVER, With, claim, class};
+use efs_lab::objects::{DRIVER, With, claim, class, static_volume};
 use efs_lab::{FILE_SYSTEM, Lab, Tier};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -23,7 +24,8 @@ use crate::contestant::{Contestant, Part, account_of, prepare_aws};
 const SUBMITTED_AT_ONCE: usize = 20;
 const LIMIT: Duration = Duration::from_hours(1);
 
-pub async fn bind(contestant: &Contestant, count: u32, beside: u32) -> Result<Outcome> {
+/// With no contestant, each claim gets a PV as soon as Kubernetes asks for one. That is the floor.
+pub async fn bind(contestant: Option<&Contestant>, count: u32, beside: u32) -> Result<Outcome> {
     let lab = Lab::start(Tier::StockControlPlane, &|_| {})?;
     prepare_aws(&lab, beside, None)?;
     let complete = json!({"parameters": {"provisioningMode": "efs-ap", "directoryPerms": "700"}});
@@ -35,9 +37,13 @@ pub async fn bind(contestant: &Contestant, count: u32, beside: u32) -> Result<Ou
         class("efs", FILE_SYSTEM).with(complete.clone()),
         class("other", &lab.add_file_system(None)?).with(complete),
     ])?;
-    let running = contestant.start(&lab, Part::Provisioner)?;
+    let running = contestant.map(|it| it.start(&lab, Part::Provisioner)).transpose()?;
     // On another file system: this shows that it leads, and warms no cache that the work could use.
-    lab.apply(&claim("first", "other")).and_then(|()| lab.bound_volume("first"))?;
+    match running {
+        Some(_) => lab.apply(&claim("first", "other")),
+        None => lab.apply_all(&static_volume("first", FILE_SYSTEM)),
+    }?;
+    lab.bound_volume("first")?;
 
     lab.network()?.enter()?;
     let kubeconfig = Kubeconfig::read_from(lab.directory().join("admin.kubeconfig"))?;
@@ -66,35 +72,60 @@ pub async fn bind(contestant: &Contestant, count: u32, beside: u32) -> Result<Ou
                 .map(create)
                 .buffer_unordered(SUBMITTED_AT_ONCE)
                 .try_collect::<()>(),
-            when_all(Api::all(client), count + 1, |_: &PersistentVolume| true),
+            when_all(Api::all(client.clone()), count + 1, |_: &PersistentVolume| true),
             when_all(claims.clone(), count + 1, is_bound),
+            answer_at_once(&client, if running.is_some() { 0 } else { count }),
         )
     };
-    let ((), written, bound) =
+    let ((), written, bound, ()) =
         tokio::time::timeout(LIMIT, Box::pin(work)).await.context("the claims did not bind")??;
-    let remarks =
-        format!("the last PV was written at {:.2?}; {}", written - began, account_of(&lab)?);
-    Ok(Outcome { time: bound - began, mebibytes: running.peak_mebibytes()?, remarks })
+    let mut remarks = format!("the last PV was written at {:.2?}", written - began);
+    if let Some(running) = &running {
+        let (processor, account) = (running.processor_time()?, account_of(&lab)?);
+        remarks = format!("{remarks}; {processor:.2?} of processor time; {account}");
+    }
+    let mebibytes = running.map(|it| it.peak_mebibytes()).transpose()?;
+    Ok(Outcome { time: bound - began, mebibytes, remarks })
+}
+
+async fn answer_at_once(client: &Client, count: u32) -> Result<()> {
+    let (claims, mut seen) = (Api::<PersistentVolumeClaim>::all(client.clone()), HashSet::new());
+    let mut is_new = move |it: &PersistentVolumeClaim| {
+        it.annotations().contains_key("volume.kubernetes.io/storage-provisioner")
+            && seen.insert(it.name_any())
+    };
+    let answer = async |claim: PersistentVolumeClaim| {
+        let [volume, _] = static_volume(&claim.name_any(), FILE_SYSTEM);
+        let spec = json!({"spec": {"storageClassName": "efs", "claimRef": claim.object_ref(&())}});
+        let volume: PersistentVolume = serde_json::from_value(volume.with(spec))?;
+        Api::all(client.clone()).create(&PostParams::default(), &volume).await?;
+        Ok(())
+    };
+    changes(claims)
+        .filter(move |it| ready(is_new(it)))
+        .take(count as usize)
+        .map(answer)
+        .buffer_unordered(SUBMITTED_AT_ONCE)
+        .try_collect()
+        .await
+}
+
+fn changes<K>(api: Api<K>) -> impl Stream<Item = K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let events = watcher(api, watcher::Config::default()).default_backoff();
+    events.applied_objects().filter_map(|it| ready(it.ok()))
 }
 
 async fn when_all<K>(api: Api<K>, count: u32, holds: impl Fn(&K) -> bool) -> Result<Instant>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let (mut changes, mut seen) = (
-        pin!(watcher(api, watcher::Config::default()).default_backoff().applied_objects()),
-        HashSet::new(),
-    );
+    let (mut changes, mut seen) = (pin!(changes(api)), HashSet::new());
     while seen.len() < count as usize {
-        seen.extend(
-            changes
-                .next()
-                .await
-                .context("the watch ended")?
-                .ok()
-                .filter(&holds)
-                .map(|it| it.name_any()),
-        );
+        let changed = changes.next().await.context("the watch ended")?;
+        seen.extend(holds(&changed).then(|| changed.name_any()));
     }
     Ok(Instant::now())
 }

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use efs_lab::shell::wait_until;
 use efs_lab::{DRIVER_NAMESPACE, Driver, FILE_SYSTEM, Lab, built};
 use efs_sim::{Seed, Settings};
+use procfs::process::Process;
 
 pub const LATENCY_MS: u64 = 50;
 
@@ -25,6 +27,8 @@ pub enum Part {
     Controller,
     Provisioner,
     Node,
+    /// The plugin that runs efs-utils itself, as the peer's does.
+    NodeWithoutAgent,
 }
 
 pub struct Running {
@@ -99,6 +103,9 @@ impl Contestant {
                     &socket,
                 )?;
             }
+            (Self::Ours, Part::NodeWithoutAgent) => {
+                start(lab.node_plugin()?.args(["--endpoint", &endpoint, &state]), &socket)?;
+            }
             (Self::Ours, _) => {
                 let flags = if part == Part::Provisioner {
                     &["--builtin-provisioner", "--leader-election"][..]
@@ -156,13 +163,23 @@ impl Contestant {
 impl Running {
     pub fn peak_mebibytes(&self) -> Result<f64> {
         let peak = |it: &Driver| {
-            let status =
-                procfs::process::Process::new(it.id().context("no process")?.cast_signed())?
-                    .status()?;
-            Ok(f64::from(u32::try_from(status.vmhwm.with_context(|| it.log())?)?) / 1024.0)
+            let kibibytes = process(it)?.status()?.vmhwm.with_context(|| it.log())?;
+            Ok(f64::from(u32::try_from(kibibytes)?) / 1024.0)
         };
         self.processes.iter().map(peak).sum()
     }
+
+    pub fn processor_time(&self) -> Result<Duration> {
+        let spent = |it: &Driver| {
+            let stat = process(it)?.stat()?;
+            Ok(Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()))
+        };
+        self.processes.iter().map(spent).sum()
+    }
+}
+
+fn process(driver: &Driver) -> Result<Process> {
+    Ok(Process::new(driver.id().context("no process")?.cast_signed())?)
 }
 
 /// What AWS saw, and how many GIDs the new access points have between them.

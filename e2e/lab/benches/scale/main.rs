@@ -4,13 +4,18 @@ mod calls;
 mod claims;
 mod contestant;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Parser;
 
-use crate::contestant::Contestant;
+use crate::contestant::{Contestant, Part};
+
+const CLAIMS: u32 = 200;
+/// The access points that are there before those claims.
+const BESIDE: u32 = 1000;
 
 #[derive(Parser)]
 struct Options {
@@ -30,8 +35,28 @@ struct Options {
 struct Outcome {
     time: Duration,
     /// The sum of its processes' peaks.
-    mebibytes: f64,
+    mebibytes: Option<f64>,
     remarks: String,
+}
+
+/// Prints each outcome beside the first.
+#[derive(Default)]
+struct Report {
+    first: Option<(Duration, f64)>,
+}
+
+impl Report {
+    fn add(&mut self, name: impl Display, Outcome { time, mebibytes, remarks }: Outcome) {
+        let memory = mebibytes.map(|it| format!(", {it:.1} MiB")).unwrap_or_default();
+        println!("{name}: {time:.2?}{memory}; {remarks}");
+        let Some(first) = self.first else {
+            self.first = mebibytes.map(|it| (time, it));
+            return;
+        };
+        let memory = mebibytes.map(|it| format!(", {:.1} times its memory", it / first.1));
+        let time = time.div_duration_f64(first.0);
+        println!("  {time:.2} times the first's time{}", memory.unwrap_or_default());
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -39,33 +64,31 @@ async fn main() -> Result<()> {
     let Options { work, peer, sidecar, claims, .. } = Options::parse();
     let peer = |sidecar| peer.clone().map(|driver| Contestant::Peer { driver, sidecar });
     let with_sidecar = |is_tuned| peer(Some((sidecar.clone()?, is_tuned)));
-    let others = match &*work {
+    let peers = match &*work {
         "claims" => vec![with_sidecar(false), with_sidecar(true)],
-        "growth" => vec![Some(Contestant::Ours)],
+        "growth" => vec![],
         _ => vec![peer(None)],
     };
-    let mut first = None;
-    for contestant in [Contestant::Ours].into_iter().chain(others.into_iter().flatten()) {
-        let Outcome { time, mebibytes, remarks } = match &*work {
-            "creates" => calls::beside_many(&contestant).await?,
-            "throttled" => calls::throttled(&contestant).await?,
-            "pods" => calls::publishes(&contestant).await?,
-            "claims" => claims::bind(&contestant, 200, 1000).await?,
-            "growth" => {
-                claims::bind(&contestant, if first.is_none() { claims / 10 } else { claims }, 0)
-                    .await?
-            }
+    let (ours, mut report) = (Contestant::Ours, Report::default());
+    for it in [&ours].into_iter().chain(peers.iter().flatten()) {
+        let outcome = match &*work {
+            "creates" => calls::beside_many(it).await,
+            "throttled" => calls::throttled(it).await,
+            "pods" => calls::publishes(it, Part::Node).await,
+            "claims" => claims::bind(Some(it), CLAIMS, BESIDE).await,
+            "growth" => claims::bind(Some(it), claims / 10, 0).await,
             other => bail!("there is no benchmark {other}"),
         };
-        println!("{contestant}: {time:.2?}, {mebibytes:.1} MiB; {remarks}");
-        match first {
-            None => first = Some((time, mebibytes)),
-            Some(first) => println!(
-                "  {:.1} times the first's time, {:.1} times its memory",
-                time.div_duration_f64(first.0),
-                mebibytes / first.1
-            ),
+        report.add(it, outcome?);
+    }
+    match &*work {
+        "pods" => {
+            let outcome = calls::publishes(&ours, Part::NodeWithoutAgent).await?;
+            report.add("efs-csi, without its agent", outcome);
         }
+        "claims" => report.add("Kubernetes alone", claims::bind(None, CLAIMS, 0).await?),
+        "growth" => report.add("ten times as many", claims::bind(Some(&ours), claims, 0).await?),
+        _ => {}
     }
     Ok(())
 }
