@@ -20,7 +20,7 @@ mod topology;
 
 use std::sync::Arc;
 
-use efs_core::DRIVER_NAME;
+use efs_core::{DRIVER_NAME, PROVISIONER_LEASE};
 use efs_runtime::events::Events;
 use efs_runtime::kubernetes::{Kubernetes, instance_name};
 use efs_runtime::leadership;
@@ -40,9 +40,6 @@ use crate::metrics;
 use crate::settings::Settings;
 use crate::users::{UserIndex, VolumeUsers};
 use crate::volumes::Volumes;
-
-/// The sidecar's Lease: sharing it keeps the two apart during an upgrade or a rollback.
-const LEASE: &str = "efs-csi-aws-com";
 
 struct Context {
     client: Client,
@@ -66,8 +63,14 @@ pub async fn run(
     process: &Process,
 ) -> anyhow::Result<()> {
     let leading = lead(&kubernetes, volumes, users, settings, process);
-    Ok(leadership::lead(&kubernetes.client, LEASE, &settings.election, &process.stop, leading)
-        .await?)
+    Ok(leadership::lead(
+        &kubernetes.client,
+        PROVISIONER_LEASE,
+        &settings.election,
+        &process.stop,
+        leading,
+    )
+    .await?)
 }
 
 async fn lead(

@@ -27,6 +27,9 @@ pub mod tags;
 /// The name that classes and PVs know the driver by.
 pub const DRIVER_NAME: &str = "efs.csi.aws.com";
 
+/// The provisioner's Lease. It is the sidecar's, which keeps the two apart in an upgrade or a rollback.
+pub const PROVISIONER_LEASE: &str = "efs-csi-aws-com";
+
 /// The node label, and topology key, that holds a zone's name.
 pub const ZONE_KEY: &str = "topology.kubernetes.io/zone";
 

@@ -13,6 +13,7 @@ pub struct Account {
     pub access_points: Efs,
     pub efs: FileSystems,
     pub ec2: Ec2,
+    s3_files: Arc<dyn Cloud>,
     /// All that the region had at the start.
     pub file_systems: Vec<Described>,
 }
@@ -24,16 +25,27 @@ impl Account {
         let file_systems = efs.all().await.context(
             "cannot read AWS; set your credentials as for the AWS CLI, such as with AWS_PROFILE",
         )?;
-        Ok(Self { access_points: Efs::new(&aws), ec2: Ec2::new(&aws), efs, file_systems, aws })
+        let home = efs_core::access::Account::default();
+        let s3_files = aws.connect(Service::S3Files, &home).await.map_err(anyhow::Error::msg)?;
+        Ok(Self {
+            access_points: Efs::new(&aws),
+            ec2: Ec2::new(&aws),
+            s3_files,
+            efs,
+            file_systems,
+            aws,
+        })
     }
 
     pub fn file_system(&self, id: &efs_core::ids::FileSystemId) -> Option<&Described> {
         self.file_systems.iter().find(|it| it.id == *id)
     }
 
-    pub async fn cloud(&self, service: Service) -> Result<Arc<dyn Cloud>> {
-        let home = efs_core::access::Account::default();
-        self.aws.connect(service, &home).await.map_err(anyhow::Error::msg)
+    pub fn cloud(&self, service: Service) -> &dyn Cloud {
+        match service {
+            Service::Efs => &self.access_points,
+            Service::S3Files => &*self.s3_files,
+        }
     }
 
     pub fn region(&self) -> &str {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use efs_core::DRIVER_NAME;
+use efs_core::{DRIVER_NAME, PROVISIONER_LEASE};
 use efs_runtime::kubernetes::{claims_of, describe, status_of};
 use flate2::write::GzEncoder;
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
@@ -29,7 +29,7 @@ const LOG_LINES: i64 = 5000;
 const KINDS: [([&str; 3], Option<&str>); 9] = [
     (["storage.k8s.io", "v1", "CSIDriver"], Some(DRIVER_NAME)),
     (["storage.k8s.io", "v1", "CSINode"], None),
-    (["coordination.k8s.io", "v1", "Lease"], Some("efs-csi-aws-com")),
+    (["coordination.k8s.io", "v1", "Lease"], Some(PROVISIONER_LEASE)),
     (["efs-csi.io", "v1alpha1", "ElasticFileSystem"], None),
     (["efs-csi.io", "v1alpha1", "VolumeMove"], None),
     (["efs-csi.io", "v1alpha1", "DriverConfig"], None),

@@ -162,7 +162,7 @@ async fn of_volume(volume: &Volume, listings: &Listings, account: &Account) -> R
             has_file_system = listings.contains_key(id);
             found = access_point.as_ref().and_then(|it| listings.get(id)?.get(it)).cloned();
         } else {
-            let cloud = account.cloud(Service::S3Files).await?;
+            let cloud = account.cloud(Service::S3Files);
             if let Some(it) = &access_point {
                 found = cloud.describe_access_point(it, id, Lane::Create).await?;
             }

@@ -183,7 +183,7 @@ impl Doctor<'_> {
             (self.account, volume.access_point(), volume.file_system(), &volume.handle)
             && !volume.may_be_elsewhere()
         {
-            let cloud = account.cloud(handle.service).await?;
+            let cloud = account.cloud(handle.service);
             if cloud.describe_access_point(&id, &file_system, Lane::Create).await?.is_none() {
                 let fix = "its files are still there: make an access point on the same path, and a PV for that";
                 self.found

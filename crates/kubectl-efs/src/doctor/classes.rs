@@ -83,7 +83,7 @@ async fn check_room(
     quota: usize,
 ) -> anyhow::Result<bool> {
     let id = &class.file_system;
-    let cloud = account.cloud(class.service).await?;
+    let cloud = account.cloud(class.service);
     let exists = match class.service {
         Service::Efs => account.file_system(id).is_some(),
         Service::S3Files => cloud.has_file_system(id).await?,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use efs_api::is_progress;
-use efs_core::DRIVER_NAME;
+use efs_core::{DRIVER_NAME, PROVISIONER_LEASE};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode};
@@ -15,7 +15,6 @@ use crate::output::some_of;
 
 const CHECK: &str = "installation";
 const INSTALL: &str = "install the efs-csi chart, or on OpenShift create the ClusterCSIDriver";
-const LEASE: &str = "efs-csi-aws-com";
 /// Beyond the Lease's own duration, since our clock is not the leader's.
 const SKEW_SECONDS: i64 = 60;
 
@@ -78,7 +77,7 @@ impl Doctor<'_> {
         };
         self.check_is_ready(controller);
         let lease = Api::<Lease>::namespaced(self.cluster.client.clone(), &controller.namespace)
-            .get_opt(LEASE)
+            .get_opt(PROVISIONER_LEASE)
             .await?;
         let holder = lease.and_then(|it| it.spec).and_then(|it| {
             let age = Timestamp::now().duration_since(it.renew_time?.0).as_secs();
@@ -88,7 +87,7 @@ impl Doctor<'_> {
                         <= i64::from(it.lease_duration_seconds.unwrap_or_default()) + SKEW_SECONDS
             })
         });
-        let mut it = self.found.about(CHECK, format!("lease/{LEASE}"));
+        let mut it = self.found.about(CHECK, format!("lease/{PROVISIONER_LEASE}"));
         match holder {
             Some(holder) => it.ok(format!("{holder} provisions")),
             None => it.error(
