@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use efs_lab::objects::{items, text};
 use efs_lab::shell::{Run, words};
 use efs_lab::{programs, repository};
 use serde_json::{Value, json};
@@ -74,14 +75,6 @@ impl Options {
 fn read_yaml(path: &str) -> Result<Value> {
     serde_saphyr::from_str(&fs::read_to_string(repository().join(path))?)
         .with_context(|| path.to_owned())
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 /// Each file by its path in the repository.

@@ -55,6 +55,16 @@ pub fn pod(name: &str, node: &str, claim: &str) -> Value {
     })
 }
 
+/// None, if it is no list.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Blank, if it is no string.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
 pub trait With {
     /// Applies a JSON merge patch: objects merge, null removes, and anything else replaces.
     #[must_use]

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use efs_lab::objects::{DRIVER, With, namespace};
+use efs_lab::objects::{DRIVER, With, items, namespace};
 use efs_lab::shell::{Run, wait_until};
 use efs_lab::{DRIVER_NAMESPACE, Lab, Tier, repository};
 use rstest::rstest;
@@ -90,10 +90,6 @@ impl Rendered {
     fn check_with_the_api_server(&self) -> Result<()> {
         dry_run(&json!({"apiVersion": "v1", "kind": "List", "items": self.0}))
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// As Helm's own field manager, so that what is no longer rendered is dropped, as in an upgrade.

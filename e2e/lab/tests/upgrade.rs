@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use efs_lab::objects::{DRIVER, With, pod, static_volume};
+use efs_lab::objects::{DRIVER, With, items, pod, static_volume};
 use efs_lab::shell::{Run, wait_until};
 use efs_lab::{DRIVER_NAMESPACE, Lab, NODES, Tier, repository};
 use efs_sim::Seed;
@@ -60,7 +60,7 @@ fn wait_for_pods_of(lab: &Lab, containers: usize) -> Result<()> {
         let pods = lab.get(&format!(
             "pods --namespace={DRIVER_NAMESPACE} --selector=app.kubernetes.io/instance=efs-csi,app!=efs-csi-mount-agent"
         ))?;
-        let mut pods = pods["items"].as_array().into_iter().flatten();
+        let mut pods = items(&pods["items"]);
         Ok(pods.all(|pod| pod["spec"]["containers"].as_array().map(Vec::len) == Some(containers)))
     })
 }

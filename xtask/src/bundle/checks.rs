@@ -4,10 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use efs_lab::objects::{items, text};
 use regex_lite::Regex;
 use serde_json::Value;
-
-use super::{items, text};
 
 /// Each at its only version that Kubernetes 1.29 and later serve.
 const KINDS: &str = "operators.coreos.com/v1alpha1/ClusterServiceVersion apiextensions.k8s.io/v1/CustomResourceDefinition \

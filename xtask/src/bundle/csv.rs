@@ -5,11 +5,11 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use efs_lab::objects::With;
+use efs_lab::objects::{With, items, text};
 use efs_lab::repository;
 use serde_json::{Value, json};
 
-use super::{Options, PACKAGE, VERSION, items, read_yaml, text};
+use super::{Options, PACKAGE, VERSION, read_yaml};
 
 const IMAGES: [(&str, &str); 4] = [
     ("operator", "efs-csi-operator"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::{Context, Result, ensure};
-use efs_lab::objects::{DRIVER, With, namespace, pod, static_volume};
+use efs_lab::objects::{DRIVER, With, items, namespace, pod, static_volume};
 use efs_lab::shell::wait_until;
 use efs_lab::{Cluster, repository};
 use serde_json::{Value, json};
@@ -33,10 +33,6 @@ impl Deref for Stage {
     fn deref(&self) -> &Cluster {
         &self.cluster
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// Once `is_interrupted`, every command fails, and so the scenarios end.

@@ -3,13 +3,13 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use efs_lab::objects::With;
+use efs_lab::objects::{With, items};
 use efs_lab::shell::{Run, wait_until};
 use serde_json::{Value, json};
 
 use crate::platform::{NAMESPACE, OPERATOR, beside_the_driver, object, set_status};
 use crate::scene::{
-    AGENT, CONTROLLER, CREDENTIALS, NODE, REQUEST, Scene, config, container, items, keys, profile,
+    AGENT, CONTROLLER, CREDENTIALS, NODE, REQUEST, Scene, config, container, keys, profile,
     request, secret,
 };
 

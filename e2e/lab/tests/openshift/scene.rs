@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use efs_lab::objects::{DRIVER, With};
+use efs_lab::objects::{DRIVER, With, items};
 use efs_lab::shell::{Run, wait_for, wait_until};
 use efs_lab::{Driver, Lab, Tier};
 use serde_json::{Value, json};
@@ -31,10 +31,6 @@ impl Deref for Scene {
     fn deref(&self) -> &Lab {
         &self.lab
     }
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 pub fn container(workload: &Value) -> &Value {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use efs_lab::objects::{With, claim, class};
+use efs_lab::objects::{With, claim, class, text};
 use efs_lab::shell::{Run, wait_until, words};
 use efs_lab::{FILE_SYSTEM, Lab};
 use efs_sim::{FileSystem, Place};
@@ -27,10 +27,6 @@ struct Claim {
     /// Once it has been written to, which happens once.
     checksum: Option<String>,
     source: Option<String>,
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 impl<'a> Claims<'a> {
