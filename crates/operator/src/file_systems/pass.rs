@@ -2,6 +2,7 @@
 
 use efs_api::{Added, Condition, ElasticFileSystem, FileSystemStatus, READY, SYNCED};
 use efs_core::cloud::CloudError;
+use efs_runtime::kubernetes::status_of;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
@@ -173,7 +174,7 @@ impl<'a> Pass<'a> {
             json!({"metadata": {"resourceVersion": self.object.resource_version(), "finalizers": finalizers}}),
         );
         match self.api().patch(&self.object.name_any(), &PatchParams::default(), &patch).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => {
+            Err(error) if status_of(&error) == Some(409) => {
                 Err(Problem::new("Updating", "the object has changed"))
             }
             outcome => Ok(outcome.map(drop)?),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use efs_api::{MovePhase as Phase, MoveStatus, VolumeMove};
+use efs_runtime::kubernetes::status_of;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -178,7 +179,7 @@ impl Pass<'_> {
             .patch(&self.keeper.name_any(), &PatchParams::default(), &patch)
             .await
         {
-            Err(kube::Error::Api(status)) if status.code == 409 => {
+            Err(error) if status_of(&error) == Some(409) => {
                 return working("its record has changed");
             }
             patched => self.keeper = patched?,

@@ -1,6 +1,7 @@
 //! Telling a `VolumeMove` where it stands.
 
 use efs_api::{Condition, MovePhase, MoveStatus, VolumeMove};
+use efs_runtime::kubernetes::status_of;
 use kube::api::{Patch, PatchParams};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -29,7 +30,7 @@ impl Context {
         let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         let api = self.api::<VolumeMove>(&request.namespace().unwrap_or_default());
         match api.patch_status(&request.name_any(), &PatchParams::default(), &patch).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => {
+            Err(error) if status_of(&error) == Some(409) => {
                 return working("it has changed");
             }
             patched => drop(patched?),
