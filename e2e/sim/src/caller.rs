@@ -4,12 +4,11 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 
-use crate::REGION;
 use crate::error::ApiError;
+use crate::{HOME_ACCOUNT, REGION};
 
 /// What the access key of an assumed role starts with. The role's account follows.
 pub const ASSUMED: &str = "ASIA";
-const HOME: &str = "111122223333";
 
 /// An account, a region and a service. The default is EFS at home.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,7 +30,7 @@ impl<S: Sync> FromRequestParts<S> for Place {
             return Err(ApiError::new(403, "MissingAuthenticationToken", "Sign the request."));
         };
         Ok(Self {
-            account: key.strip_prefix(ASSUMED).filter(|it| *it != HOME).map(Into::into),
+            account: key.strip_prefix(ASSUMED).filter(|it| *it != HOME_ACCOUNT).map(Into::into),
             region: (region != REGION).then(|| region.into()),
             is_s3_files: service == "s3files",
         })

@@ -270,8 +270,8 @@ impl Efs {
             it.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
         json!({
             "AccessPointId": it.id, "FileSystemId": it.file_system, "ClientToken": it.token,
-            "AccessPointArn": format!("arn:aws:elasticfilesystem:{}:111122223333:access-point/{}", crate::REGION, it.id),
-            "OwnerId": "111122223333", "Name": it.tags.get("Name"), "Tags": tags,
+            "AccessPointArn": format!("arn:aws:elasticfilesystem:{}:{}:access-point/{}", crate::REGION, crate::HOME_ACCOUNT, it.id),
+            "OwnerId": crate::HOME_ACCOUNT, "Name": it.tags.get("Name"), "Tags": tags,
             "PosixUser": it.user, "LifeCycleState": self.life_cycle(stored),
             "RootDirectory": {"Path": it.path, "CreationInfo": it.creation_info},
         })

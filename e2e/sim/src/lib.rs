@@ -32,6 +32,7 @@ pub use self::resources::{AccessPoint, FileSystem, MountTarget, PosixUser, Seed,
 pub use self::settings::{Effect, Fault, Halt, Operation, Outage, Policy, Settings};
 
 pub const REGION: &str = "us-east-1";
+const HOME_ACCOUNT: &str = "111122223333";
 
 /// Every account and region.
 #[derive(Clone, Default)]

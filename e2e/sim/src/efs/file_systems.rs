@@ -264,7 +264,7 @@ fn description(it: &FileSystem) -> Value {
     let or = |field: &str, default: &str| json!(it.settings[field].as_str().unwrap_or(default));
     json!({
         "FileSystemId": it.id, "CreationToken": or("CreationToken", &it.id), "AvailabilityZoneName": it.zone,
-        "OwnerId": "111122223333", "LifeCycleState": it.state, "Encrypted": true, "KmsKeyId": it.settings["KmsKeyId"],
+        "OwnerId": crate::HOME_ACCOUNT, "LifeCycleState": it.state, "Encrypted": true, "KmsKeyId": it.settings["KmsKeyId"],
         "PerformanceMode": or("PerformanceMode", "generalPurpose"), "ThroughputMode": or("ThroughputMode", "bursting"),
         "ProvisionedThroughputInMibps": it.settings["ProvisionedThroughputInMibps"],
         "NumberOfMountTargets": it.mount_targets.len(), "Tags": tags, "CreationTime": 0, "SizeInBytes": {"Value": 6144},
