@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::{Context, Result, ensure};
-use efs_lab::objects::{DRIVER, With, items, namespace, pod, static_volume};
+use efs_lab::objects::{DRIVER, With, items, namespace, pod, static_volume, text};
 use efs_lab::shell::wait_until;
 use efs_lab::{Cluster, repository};
 use serde_json::{Value, json};
@@ -85,8 +85,7 @@ impl Stage {
             .first()
             .zip(labels.last())
             .context("no untainted node has the driver; install it first")?;
-        let nodes = [first, last]
-            .map(|it| it["kubernetes.io/hostname"].as_str().unwrap_or_default().to_owned());
+        let nodes = [first, last].map(|it| text(&it["kubernetes.io/hostname"]).to_owned());
         let flags = cluster.kubectl("get deployments --all-namespaces --output=jsonpath={.items[*].spec.template.spec.containers[0].args}")?;
         let has_data_access = flags.contains("--data-access=true")
             || flags.contains("--delete-access-point-root-dir=true");
@@ -107,16 +106,16 @@ impl Stage {
 
     /// Applies one of `examples/`, with its class and its files moved under our name.
     pub fn apply_example(&self, example: &str) -> Result<()> {
-        let text = std::fs::read_to_string(repository().join(format!("examples/{example}.yaml")))?;
-        let own = |name: &Value| format!("{}-{}", self.name, name.as_str().unwrap_or_default());
+        let manifest =
+            std::fs::read_to_string(repository().join(format!("examples/{example}.yaml")))?;
+        let own = |name: &Value| format!("{}-{}", self.name, text(name));
         let adapt = |object: Value| {
             if object["kind"] != "StorageClass" {
                 let class = own(&object["spec"]["storageClassName"]);
                 return object.with(json!({"spec": {"storageClassName": class}}));
             }
             let parameters = &object["parameters"];
-            let base =
-                format!("/{}{}", self.name, parameters["basePath"].as_str().unwrap_or_default());
+            let base = format!("/{}{}", self.name, text(&parameters["basePath"]));
             let place = if parameters["fileSystemId"].is_null() {
                 json!({})
             } else {
@@ -126,7 +125,7 @@ impl Stage {
             object.with(change)
         };
         self.apply_all(
-            &serde_saphyr::from_multiple(&text)?.into_iter().map(adapt).collect::<Vec<_>>(),
+            &serde_saphyr::from_multiple(&manifest)?.into_iter().map(adapt).collect::<Vec<_>>(),
         )
     }
 
