@@ -107,7 +107,7 @@ impl SharedMounts {
         target: &Path,
         spec: MountSpec,
     ) -> Result<(), Arc<PublishError>> {
-        let (this, target) = (self.clone(), self.disk.pass(resolve(target)).await?);
+        let (this, target) = (self.clone(), self.resolve(target).await?);
         let call = (target.clone(), spec.key());
         let work = async move { this.publish_in_turn(&target, &spec).await.map_err(Arc::new) };
         self.publishes.run(call, work).await.unwrap_or_else(|| Err(PublishError::Abandoned.into()))
@@ -115,7 +115,7 @@ impl SharedMounts {
 
     /// Must be run to its end.
     pub async fn unpublish(&self, target: &Path) -> Result<(), PublishError> {
-        let target = self.disk.pass(resolve(target)).await?;
+        let target = self.resolve(target).await?;
         let place = self.targets.get(&target);
         place.unpublishes.send_modify(|count| *count += 1);
         let _turn = place.turn.lock().await;
@@ -130,7 +130,7 @@ impl SharedMounts {
 
     /// The check of the mount behind a target, if anything is mounted there.
     pub async fn check_of(&self, target: &Path) -> Result<Option<Arc<Check>>, PublishError> {
-        let target = self.disk.pass(resolve(target)).await?;
+        let target = self.resolve(target).await?;
         let table = self.table(&target).await?;
         let Some(own) = table.iter().rfind(|entry| entry.point == target) else { return Ok(None) };
         let source = self.state.source_of(&target).map(|name| self.state.path_of(&name));
@@ -220,17 +220,17 @@ impl SharedMounts {
     async fn table(&self, sought: &Path) -> Result<Vec<MountEntry>, PublishError> {
         self.mounter.table().await.map_err(failed_to("search the mount table for", sought))
     }
-}
 
-/// The target as the mount table would spell it. The target itself is not touched, since it may
-/// be a dead mount.
-async fn resolve(target: &Path) -> Result<PathBuf, PublishError> {
-    for ancestor in target.ancestors().skip(1) {
-        match fs::canonicalize(ancestor).await {
-            Ok(real) => return Ok(real.join(target.strip_prefix(ancestor).unwrap_or(target))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(failed_to("resolve", ancestor)(error)),
+    /// The target as the mount table would spell it. The target itself is not touched, since it
+    /// may be a dead mount.
+    async fn resolve(&self, target: &Path) -> Result<PathBuf, PublishError> {
+        for ancestor in target.ancestors().skip(1) {
+            match self.disk.pass(fs::canonicalize(ancestor)).await {
+                Ok(real) => return Ok(real.join(target.strip_prefix(ancestor).unwrap_or(target))),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(failed_to("resolve", ancestor)(error)),
+            }
         }
+        Ok(target.to_owned())
     }
-    Ok(target.to_owned())
 }
