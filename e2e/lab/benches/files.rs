@@ -73,7 +73,7 @@ fn inside(lab: &Lab, path: &Path) -> std::path::PathBuf {
 }
 
 /// Returns the peak memory too, in MiB.
-async fn with_controller(files: usize) -> Result<(Timings, u64)> {
+async fn with_controller(files: usize) -> Result<(Timings, f64)> {
     let (lab, id) = prepare(files)?;
     let (mut command, endpoint) = lab.plain_controller()?;
     let controller = lab.spawn(&mut command)?;
@@ -115,9 +115,7 @@ async fn with_controller(files: usize) -> Result<(Timings, u64)> {
         !clone.exists() && source.with_file_name(".efs-csi/trash").read_dir()?.count() == 0,
         "files are left"
     );
-    let process =
-        procfs::process::Process::new(controller.id().context("no process")?.cast_signed())?;
-    Ok((Timings { copy, purge }, process.status()?.vmhwm.unwrap_or_default() >> 10))
+    Ok((Timings { copy, purge }, controller.peak_mebibytes()?.floor()))
 }
 
 async fn until_done<T>(call: impl AsyncFn() -> Result<T, Status>) -> Result<T, Status> {

@@ -3,8 +3,10 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use anyhow::Context;
+use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -141,6 +143,21 @@ impl Driver {
 
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// The most memory that it has had resident.
+    pub fn peak_mebibytes(&self) -> anyhow::Result<f64> {
+        let kibibytes = self.process()?.status()?.vmhwm.with_context(|| self.log())?;
+        Ok(f64::from(u32::try_from(kibibytes)?) / 1024.0)
+    }
+
+    pub fn processor_time(&self) -> anyhow::Result<Duration> {
+        let stat = self.process()?.stat()?;
+        Ok(Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()))
+    }
+
+    fn process(&self) -> anyhow::Result<Process> {
+        Ok(Process::new(self.id().context("no process")?.cast_signed())?)
     }
 
     pub fn terminate(&self) -> anyhow::Result<()> {

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use efs_lab::shell::wait_until;
 use efs_lab::{DRIVER_NAMESPACE, Driver, FILE_SYSTEM, Lab, built};
 use efs_sim::{Seed, Settings};
-use procfs::process::Process;
 
 pub const LATENCY_MS: u64 = 50;
 
@@ -162,24 +161,12 @@ impl Contestant {
 
 impl Running {
     pub fn peak_mebibytes(&self) -> Result<f64> {
-        let peak = |it: &Driver| {
-            let kibibytes = process(it)?.status()?.vmhwm.with_context(|| it.log())?;
-            Ok(f64::from(u32::try_from(kibibytes)?) / 1024.0)
-        };
-        self.processes.iter().map(peak).sum()
+        self.processes.iter().map(Driver::peak_mebibytes).sum()
     }
 
     pub fn processor_time(&self) -> Result<Duration> {
-        let spent = |it: &Driver| {
-            let stat = process(it)?.stat()?;
-            Ok(Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()))
-        };
-        self.processes.iter().map(spent).sum()
+        self.processes.iter().map(Driver::processor_time).sum()
     }
-}
-
-fn process(driver: &Driver) -> Result<Process> {
-    Ok(Process::new(driver.id().context("no process")?.cast_signed())?)
 }
 
 /// What AWS saw, and how many GIDs the new access points have between them.
