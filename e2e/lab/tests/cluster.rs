@@ -81,9 +81,13 @@ fn a_hundred_pods_on_a_node_cause_one_mount() -> Result<()> {
         .collect();
     assert_eq!(binds.len(), 100);
     let device = format!(" {} ", binds[0].split(' ').nth(2).unwrap());
+    // Followed by path: once the device's number is free, another test's mount may get it.
+    let point = |line: &str| line.split(' ').nth(4).map(str::to_owned);
+    let points: Vec<_> = table()?.lines().filter(|it| it.contains(&device)).map(point).collect();
+    assert!(points.len() > binds.len(), "the shared mount is not among {points:?}");
     LAB.kubectl("delete pods --selector=app=crowd --wait=false")?;
     wait_until("the shared mount to go", || {
-        Ok(!table()?.lines().any(|it| it.contains(&device) && it.contains("fuse.efs")))
+        Ok(!table()?.lines().any(|it| points.contains(&point(it))))
     })
 }
 
