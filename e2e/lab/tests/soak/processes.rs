@@ -1,9 +1,11 @@
 //! Two controllers and an operator, which come back as pods would.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use efs_lab::{Driver, Lab, Tier};
+use efs_sim::nfs::WATCHDOG;
 use serde_json::json;
 
 const TIMES: [&str; 5] = [
@@ -19,9 +21,27 @@ pub fn start_lab() -> Result<Lab> {
     let lab = Lab::start(Tier::ControlPlane, &|_| {})?;
     lab.install_chart(&["--set=operator.enabled=true,operator.replicaCount=0,controller.replicaCount=0,node.nodeSelector.no=node"])?;
     lab.kubectl("wait --for=condition=Established crd --all")?;
+    // It ends the proxies of the test's own mounts.
+    lab.spawn(&mut lab.command(WATCHDOG))?.detach();
     let spec = json!({"providerID": format!("aws:///us-east-1a/i-{:017x}", 1)});
     lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}, "spec": spec}))
         .map(|()| lab)
+}
+
+/// With the files of efs-utils to itself, as in a pod. Only one process may run the efs-utils that
+/// they belong to, so a standby that shared them could keep the leader from mounting.
+fn contained_controller(lab: &Lab) -> Result<Command> {
+    let script = r#"mkdir -p /run/efs
+        mount -t tmpfs tmpfs /run/efs
+        mount -t tmpfs tmpfs /etc/amazon/efs
+        exec "$0" "$@""#;
+    let (plain, mut contained) = (lab.controller(None)?, lab.command("unshare"));
+    contained
+        .args(["--mount", "sh", "-ec", script])
+        .args(plain.get_args().skip_while(|it| !Path::new(it).ends_with("efs-csi-controller")))
+        .args(lab.data_access())
+        .envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Ok(contained)
 }
 
 pub struct Processes<'a> {
@@ -33,14 +53,9 @@ impl<'a> Processes<'a> {
     pub fn start(lab: &'a Lab) -> Result<Self> {
         let start = |name| {
             let mut command =
-                if name == NAMES[2] { lab.operator()? } else { lab.controller(None)? };
+                if name == NAMES[2] { lab.operator()? } else { contained_controller(lab)? };
             if name == NAMES[2] {
                 command.arg("--poll-interval=200ms");
-            } else {
-                command.args([
-                    "--data-access",
-                    &format!("--data-dir={}/{name}", lab.directory().display()),
-                ]);
             }
             let running = lab.spawn(command.args(TIMES).env("POD_NAME", name))?;
             Ok((command, running))
