@@ -2,8 +2,10 @@
 
 use std::process::Command;
 
+use anyhow::Context;
 use serde_json::{Value, json};
 
+use crate::objects::text;
 use crate::shell::{Run, wait_for, wait_until};
 
 /// Objects are named as kubectl would have them, such as `data --namespace=a`.
@@ -68,9 +70,17 @@ impl Cluster {
 
     /// Waits for an Event, and returns its message.
     pub fn event(&self, name: &str, reason: &str) -> anyhow::Result<String> {
-        wait_for(&format!("a {reason} Event on {name}"), || {
-            let found = self.events(name)?.into_iter().find(|event| event["reason"] == reason);
-            Ok(found.and_then(|event| event["message"].as_str().map(str::to_owned)))
-        })
+        self.event_saying(name, reason, "")
+    }
+
+    /// The same for one with `words` in it. A passing trouble can leave another with that reason.
+    pub fn event_saying(&self, name: &str, reason: &str, words: &str) -> anyhow::Result<String> {
+        let mut seen = Vec::new();
+        let found = wait_for(&format!("a {reason} Event on {name}"), || {
+            let events = self.events(name)?.into_iter().filter(|event| event["reason"] == reason);
+            seen = events.map(|event| text(&event["message"]).to_owned()).collect();
+            Ok(seen.iter().find(|message| message.contains(words)).cloned())
+        });
+        found.with_context(|| format!("looking for {words:?} among {seen:?}"))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use efs_lab::objects::{DRIVER, With, claim, class, pod, static_volume};
 use efs_lab::shell::{Run, wait_until};
 use efs_lab::{Lab, NODES, Tier};
@@ -50,7 +50,7 @@ fn metric(path: &str, name: &str, claim: &str) -> Result<Option<f64>> {
 }
 
 fn registration(node: &str) -> Result<Value> {
-    Ok(LAB.get(&format!("csinode {node}"))?["spec"]["drivers"][0].take())
+    Ok(LAB.get(&format!("csinode {node}"))?["spec"]["drivers"][0].clone())
 }
 
 fn run(pods: &[Value]) -> Result<()> {
@@ -86,9 +86,12 @@ fn a_hundred_pods_on_a_node_cause_one_mount() -> Result<()> {
     let points: Vec<_> = table()?.lines().filter(|it| it.contains(&device)).map(point).collect();
     assert!(points.len() > binds.len(), "the shared mount is not among {points:?}");
     LAB.kubectl("delete pods --selector=app=crowd --wait=false")?;
-    wait_until("the shared mount to go", || {
-        Ok(!table()?.lines().any(|it| points.contains(&point(it))))
-    })
+    let mut left = Vec::new();
+    let gone = wait_until("the shared mount to go", || {
+        left = table()?.lines().map(point).filter(|it| points.contains(it)).collect();
+        Ok(left.is_empty())
+    });
+    gone.with_context(|| format!("still mounted: {left:?}"))
 }
 
 #[test]
@@ -141,7 +144,7 @@ fn the_scheduler_and_the_provisioner_agree_on_a_one_zone_volume() -> Result<()> 
         "volumeBindingMode": "WaitForFirstConsumer", "parameters": {"enforceZoneAffinity": "true"},
     }));
     LAB.apply_all(&[class, claim("zonal", "zonal"), pod("astray", B, "zonal")])?;
-    assert!(LAB.event("zonal", "ProvisioningFailed")?.contains(&format!("is in {zone}")));
+    LAB.event_saying("zonal", "ProvisioningFailed", &format!("is in {zone}"))?;
     // The scheduler keeps choosing the wrong zone, until the PV shows it the right one.
     LAB.bound_volume("zonal")?;
     LAB.kubectl("delete pod astray")?;
@@ -256,7 +259,7 @@ fn usage_is_measured_against_the_claim_and_an_excess_is_reported() -> Result<()>
     assert!(LAB.events("sized")?.iter().all(|event| event["reason"] != "VolumeOverSize"));
 
     LAB.exec("sized", "head -c 6291456 /dev/urandom > /data/second")?;
-    assert!(LAB.event("sized", "VolumeOverSize")?.contains("more than its size of 5Mi"));
+    LAB.event_saying("sized", "VolumeOverSize", "more than its size of 5Mi")?;
     let plugin = plugin_on(A)?
         .replace(" --namespace=kube-system", ":3302")
         .replace("pod/", "namespaces/kube-system/pods/");

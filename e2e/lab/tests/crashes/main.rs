@@ -236,7 +236,7 @@ fn a_reusable_access_point_that_another_cluster_made_meanwhile_stays() -> Result
     scene.lab.seed_access_point(&theirs)?;
     delete(&scene.lab, "data")?;
     scene.restart()?;
-    assert!(scene.lab.event("data", "VolumeKept")?.contains("it is reusable"));
+    scene.lab.event_saying("data", "VolumeKept", "it is reusable")?;
     scene.lab.wait_until_gone("pvc data")?;
     assert_eq!(scene.lab.aws()?.access_points.len(), 1);
     Ok(())
@@ -262,7 +262,7 @@ fn a_pv_switched_to_retain_while_its_deletion_waits_is_kept() -> Result<()> {
         json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
     ))?;
     lab.configure_aws(&Settings::default())?;
-    assert!(lab.event(&volume, "VolumeFailedDelete")?.contains("the PV changed"));
+    lab.event_saying(&volume, "VolumeFailedDelete", "the PV changed")?;
     assert_eq!(lab.get(&format!("pv {volume}"))?["status"]["phase"], "Released");
     assert_eq!(lab.aws()?.access_points.len(), 1);
     Ok(())

@@ -86,16 +86,17 @@ fn a_missing_label_is_named_and_adding_it_mends_the_claim() -> Result<()> {
         &json!({"subPathPattern": "${.PVC.labels.team}/data", "ensureUniqueDirectory": "false"}),
     )?;
     let name = scene.claim("data", json!({}))?;
-    assert!(LAB.event(&name, "ProvisioningFailed")?.contains("has no label team"));
+    LAB.event_saying(&name, "ProvisioningFailed", "has no label team")?;
     scene.claim("data", json!({"metadata": {"labels": {"team": "blue"}}}))?;
     scene.bound(&name)?;
     assert_eq!(scene.paths()?, ["/blue/data"]);
 
     let elsewhere = json!({"metadata": {"namespace": format!("{}-other", scene.name), "labels": {"team": "blue"}}});
-    assert!(
-        LAB.event(&scene.claim("thief", elsewhere)?, "ProvisioningFailed")?
-            .contains("used outside this namespace")
-    );
+    LAB.event_saying(
+        &scene.claim("thief", elsewhere)?,
+        "ProvisioningFailed",
+        "used outside this namespace",
+    )?;
     assert_eq!(scene.paths()?.len(), 1);
     Ok(())
 }
@@ -152,11 +153,12 @@ fn a_policy_outlives_its_class_and_a_hand_written_pv_protects_what_it_names() ->
     scene.bound(&watched)?;
     LAB.kubectl(&format!("delete storageclass {}", scene.name))?;
 
-    assert!(LAB.event(&scene.delete(&free)?, "FilesArchived")?.contains("/.efs-csi/archive/pvc-"));
-    assert!(
-        LAB.event(&scene.delete(&watched)?, "VolumeKept")?
-            .contains(&format!("live volume {}", scene.name))
-    );
+    LAB.event_saying(&scene.delete(&free)?, "FilesArchived", "/.efs-csi/archive/pvc-")?;
+    LAB.event_saying(
+        &scene.delete(&watched)?,
+        "VolumeKept",
+        &format!("live volume {}", scene.name),
+    )?;
     assert_eq!(
         [free, watched].map(|name| LAB.stored(&scene.file_system, &name).exists()),
         [false, true]
@@ -172,7 +174,7 @@ fn a_pv_stays_with_an_event_while_the_controller_cannot_mount() -> Result<()> {
         &json!({}),
     )?;
     let pv = scene.delete(&scene.claim("data", json!({}))?)?;
-    assert!(LAB.event(&pv, "VolumeFailedDelete")?.contains("role needs ClientMount"));
+    LAB.event_saying(&pv, "VolumeFailedDelete", "role needs ClientMount")?;
     assert_eq!(scene.paths()?.len(), 1);
     LAB.set_outage(&scene.file_system, None)?;
     LAB.wait_until_gone(&format!("pv {pv}"))
@@ -184,7 +186,7 @@ fn a_clone_waits_for_its_source() -> Result<()> {
     let scene = Scene::new(&json!({}))?;
     let source = json!({"kind": "PersistentVolumeClaim", "name": format!("{}-source", scene.name)});
     let clone = scene.claim("clone", json!({"spec": {"dataSource": source}}))?;
-    assert!(LAB.event(&clone, "ProvisioningFailed")?.contains("-source does not exist"));
+    LAB.event_saying(&clone, "ProvisioningFailed", "-source does not exist")?;
     assert_eq!(scene.paths()?.len(), 0);
     scene.claim("source", json!({}))?;
     scene.bound(&clone).map(drop)
@@ -241,10 +243,10 @@ fn a_source_is_held_while_it_is_copied_and_no_longer(
         "smaller",
         from.clone().with(json!({"spec": {"resources": {"requests": {"storage": "1Gi"}}}})),
     )?;
-    assert!(LAB.event(&smaller, "ProvisioningFailed")?.contains("at least as much"));
+    LAB.event_saying(&smaller, "ProvisioningFailed", "at least as much")?;
 
     let clone = scene.claim("clone", from)?;
-    assert!(LAB.event(&clone, "Cloning")?.contains("files and"));
+    LAB.event_saying(&clone, "Cloning", "files and")?;
     let source_pv = scene.delete(&source)?;
     if is_clone_deleted {
         LAB.kubectl(&format!("delete pvc {}", scene.kubectl_name(&clone)))?;
@@ -272,7 +274,7 @@ fn a_shaped_path_holds_no_later_volume_and_stays_its_namespaces_when_retained() 
         &class(&below, &scene.file_system).with(json!({"parameters": {"basePath": "/blue"}})),
     )?;
     let inner = scene.claim("inner", json!({"spec": {"storageClassName": below}}))?;
-    assert!(LAB.event(&inner, "ProvisioningFailed")?.contains("lies inside another volume"));
+    LAB.event_saying(&inner, "ProvisioningFailed", "lies inside another volume")?;
     LAB.kubectl(&format!("delete pvc {}", scene.kubectl_name(&inner)))?;
 
     LAB.event(&scene.delete(&first)?, "FilesRetained")?;
@@ -293,7 +295,7 @@ fn a_pv_below_an_access_point_at_the_root_protects_what_it_names() -> Result<()>
         Seed { file_system, token: scene.name.clone(), path: "/".into(), ..Seed::default() };
     let handle = format!("{}:{path}/reports:{}", scene.file_system, LAB.seed_access_point(&whole)?);
     LAB.apply_all(&static_volume(&scene.name, &handle))?;
-    assert!(LAB.event(&scene.delete(&name)?, "VolumeKept")?.contains(&scene.name));
+    LAB.event_saying(&scene.delete(&name)?, "VolumeKept", &scene.name)?;
     assert!(LAB.stored(&scene.file_system, &path).exists());
     Ok(())
 }

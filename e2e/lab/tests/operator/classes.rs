@@ -39,9 +39,9 @@ fn claims_wait_for_the_operator_with_the_remedy_and_hold_up_no_other() -> Result
             .event("bad", "ProvisioningFailed")?
             .starts_with("InvalidArgument: invalid performanceMode")
     );
-    assert!(scene.event("bad-shared", "FileSystemFailed")?.contains("invalid uid"));
+    scene.event_saying("bad-shared", "FileSystemFailed", "invalid uid")?;
     for name in ["by-name", "own"] {
-        assert!(scene.event(name, "ProvisioningFailed")?.contains("operator.enabled"));
+        scene.event_saying(name, "ProvisioningFailed", "operator.enabled")?;
     }
     assert_eq!(scene.get("efs later")?["status"]["conditions"][0]["reason"], "WaitingForOperator");
     assert_eq!(scene.kubectl("get efs --output=name")?.lines().count(), 2);
@@ -149,7 +149,7 @@ fn a_claim_that_is_deleted_half_way_or_whose_class_is_mended_leaves_no_file_syst
         class_with("keyed", json!({"kmsKeyId": "alias/missing"})),
         claim("patient", "keyed"),
     ])?;
-    assert!(scene.event("patient", "ProvisioningFailed")?.contains("check kmsKeyId"));
+    scene.event_saying("patient", "ProvisioningFailed", "check kmsKeyId")?;
     scene.kubectl("delete storageclass keyed")?;
     scene.apply(&class_with("keyed", json!({"kmsKeyId": "alias/lab"})))?;
     scene.bound_volume("patient")?;

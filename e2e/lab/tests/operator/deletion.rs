@@ -35,7 +35,7 @@ fn a_file_system_stays_by_default_and_without_proof_and_loses_the_owner_tag() ->
         let left = scene.file_system(&id)?;
         assert_eq!((left.mount_targets.len(), left.tags.get(OWNER)), (2, None));
     }
-    assert!(scene.event("unproven", "Kept")?.contains("do not prove"));
+    scene.event_saying("unproven", "Kept", "do not prove")?;
     assert_eq!(scene.kubectl("get storageclasses --output=name")?, "");
     Ok(())
 }

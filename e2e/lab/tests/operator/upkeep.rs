@@ -31,7 +31,7 @@ fn an_empty_spec_gets_a_network_that_follows_the_nodes_and_a_class() -> Result<(
     scene.apply(&lab_node(3))?;
     let status = scene.wait_for_reason("plain", "SubnetFull")?;
     assert_eq!(status["conditions"][0]["status"], "True", "the other zones' claims go on");
-    assert!(scene.event("plain", "SubnetFull")?.contains("subnet-00000003"));
+    scene.event_saying("plain", "SubnetFull", "subnet-00000003")?;
     scene.change_network(|it| it.subnets.get_mut("subnet-00000003").unwrap().free_addresses = 1)?;
     assert_eq!(
         (scene.synced("plain")?.mount_targets.len(), scene.group_of(&made)?.1.rules.len()),

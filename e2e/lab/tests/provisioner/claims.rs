@@ -55,8 +55,8 @@ fn the_default_class_and_the_legacy_annotation_both_choose_a_class() -> Result<(
     ])?;
     for name in ["usual", "legacy"] {
         assert_eq!(LAB.bound_volume(name)?["spec"]["storageClassName"], name);
-        assert!(LAB.event(name, "ProvisioningSucceeded")?.contains("pvc-"));
-        assert!(LAB.event(name, "Provisioning")?.contains(&format!("default/{name}")));
+        LAB.event_saying(name, "ProvisioningSucceeded", "pvc-")?;
+        LAB.event_saying(name, "Provisioning", &format!("default/{name}"))?;
     }
     Ok(())
 }
@@ -125,7 +125,7 @@ fn a_one_zone_volume_needs_no_node_in_its_zone_but_must_be_allowed_there() -> Re
     let barred =
         zonal.clone().with(json!({"metadata": {"name": "barred"}, "allowedTopologies": elsewhere}));
     LAB.apply_all(&[zonal, barred, claim("zonal", "zonal"), claim("barred", "barred")])?;
-    assert!(LAB.event("barred", "ProvisioningFailed")?.contains("is in zone-4"));
+    LAB.event_saying("barred", "ProvisioningFailed", "is in zone-4")?;
     assert!(LAB.bound_volume("zonal")?["spec"]["nodeAffinity"].to_string().contains("zone-4"));
     Ok(())
 }
@@ -168,7 +168,7 @@ fn a_corrected_class_is_used_at_once_and_its_stray_key_is_pointed_out() -> Resul
     LAB.kubectl("delete storageclass typo")?;
     LAB.apply(&good)?;
     LAB.bound_volume("typo")?;
-    assert!(LAB.event("typo", "ParameterIgnored")?.contains("did you mean basePath?"));
+    LAB.event_saying("typo", "ParameterIgnored", "did you mean basePath?")?;
     Ok(())
 }
 
@@ -181,7 +181,7 @@ fn a_claim_for_a_populator_gets_no_empty_volume() -> Result<()> {
         class("populated", &file_system),
         claim("populated", "populated").with(source),
     ])?;
-    assert!(LAB.event("populated", "Provisioning")?.contains("populator"));
+    LAB.event_saying("populated", "Provisioning", "populator")?;
     catch_up("after-populated")?;
     assert_eq!(access_points(&file_system)?, []);
     Ok(())
@@ -231,9 +231,7 @@ fn a_class_can_name_its_file_system_by_reference(
         LAB.apply_all(&[class(class_name, "").with(parameters), claim(class_name, class_name)])
     };
     by_reference(&name, "id")?;
-    assert!(
-        LAB.event(&name, "ProvisioningFailed")?.contains(&format!("{key} \"default/{name}/id\""))
-    );
+    LAB.event_saying(&name, "ProvisioningFailed", &format!("{key} \"default/{name}/id\""))?;
     LAB.kubectl(&format!(
         "create {kind} {name} --from-literal=id={file_system} --from-literal=password=hunter2"
     ))?;

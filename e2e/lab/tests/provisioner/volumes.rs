@@ -146,7 +146,7 @@ fn an_unreadable_secret_holds_up_both_creation_and_deletion() -> Result<()> {
         class("secretive", &file_system).with(secret),
         claim("secretive", "secretive"),
     ])?;
-    assert!(LAB.event("secretive", "ProvisioningFailed")?.contains("Secret default/needed"));
+    LAB.event_saying("secretive", "ProvisioningFailed", "Secret default/needed")?;
     LAB.kubectl("create secret generic needed")?;
     let volume = name(&LAB.bound_volume("secretive")?).to_owned();
 
@@ -154,7 +154,7 @@ fn an_unreadable_secret_holds_up_both_creation_and_deletion() -> Result<()> {
     let annotation = "volume.kubernetes.io/provisioner-deletion-secret";
     LAB.kubectl(&format!("annotate pv {volume} {annotation}-name- {annotation}-namespace-"))?;
     LAB.kubectl("delete secret/needed pvc/secretive")?;
-    assert!(LAB.event(&volume, "VolumeFailedDelete")?.contains("Secret default/needed"));
+    LAB.event_saying(&volume, "VolumeFailedDelete", "Secret default/needed")?;
     assert_eq!(access_points(&file_system)?.len(), 1);
     LAB.kubectl("create secret generic needed")?;
     LAB.wait_until_gone(&format!("pv {volume}"))?;
@@ -173,7 +173,7 @@ fn an_access_point_stays_until_its_last_pv_goes() -> Result<()> {
         wait_for_finalizer(name, true)?;
     }
     LAB.kubectl("delete pvc first")?;
-    assert!(LAB.event("first", "VolumeKept")?.contains("PV second uses it"));
+    LAB.event_saying("first", "VolumeKept", "PV second uses it")?;
     LAB.wait_until_gone("pv first")?;
     assert_eq!(access_points(&file_system)?.len(), 1);
     LAB.kubectl("delete pvc second")?;
