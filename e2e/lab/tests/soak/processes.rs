@@ -52,10 +52,12 @@ pub struct Processes<'a> {
 impl<'a> Processes<'a> {
     pub fn start(lab: &'a Lab) -> Result<Self> {
         let start = |name| {
-            let mut command =
-                if name == NAMES[2] { lab.operator()? } else { contained_controller(lab)? };
+            let mut command;
             if name == NAMES[2] {
+                command = lab.operator()?;
                 command.arg("--poll-interval=200ms");
+            } else {
+                command = contained_controller(lab)?;
             }
             let running = lab.spawn(command.args(TIMES).env("POD_NAME", name))?;
             Ok((command, running))
